@@ -1,0 +1,1 @@
+"""Learning smooth motor control: via-points, minimum jerk and growing Gaussian networks."""

@@ -1,0 +1,79 @@
+"""Three ways to hand a plain function to Numba, and the disk cache behind them."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numba
+from filelock import FileLock
+from numba import extending
+from numba.core.caching import FunctionCache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INLINE = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
+REORDER = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}}
+
+
+def inline(function: F) -> F:
+    """Let rules and kernels call a plain function. Called from Python, it is unchanged."""
+    return extending.register_jitable(**INLINE)(function)
+
+
+def operation(compiled: Callable[..., Any], **options: Any) -> Callable[[F], F]:
+    """Give a torch function a tuned twin, which compiled rules call in its place."""
+
+    def register(function: F) -> F:
+        extending.overload(function, jit_options=INLINE | REORDER | options)(for_any_types(compiled))
+        return function
+
+    return register
+
+
+def for_any_types(compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """What Numba's overloads ask for: a function of the argument types, with the signature of what it returns."""
+    return functools.wraps(compiled)(lambda *_, **__: compiled)
+
+
+def kernel(function: Any, *, cache: bool = True, **options: Any) -> Any:
+    """Compile a function of arrays and numbers on its first call. It releases the GIL.
+
+    Numba's cache watches one file, so the entry is named after the source of the whole package.
+    """
+    entry = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    entry.__qualname__ = f"{function.__qualname__}.{_source_stamp()}"
+    dispatcher = numba.njit(entry, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    if cache:
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+            dispatcher._cache = _SharedCache(entry)
+    return dispatcher
+
+
+@functools.cache
+def _source_stamp() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
+
+
+class _SharedCache(FunctionCache):
+    """Numba numbers its cache files without a lock, so two processes could swap their signatures' code.
+
+    A cache that cannot be read or written, as on a full disk, only costs a compile.
+    """
+
+    def load_overload(self, *args: Any) -> Any:
+        with contextlib.suppress(OSError), self._lock():
+            return super().load_overload(*args)
+        return None
+
+    def save_overload(self, *args: Any) -> None:
+        with contextlib.suppress(OSError), self._lock():
+            super().save_overload(*args)
+
+    def _lock(self) -> FileLock:
+        return FileLock(Path(self.cache_path) / "viatorch.lock")

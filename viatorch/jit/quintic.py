@@ -1,0 +1,78 @@
+"""The one definition of a minimum-jerk curve (Miyamoto et al. 2004, appendix A).
+
+A segment covers distance `d` in time `duration`, from velocity `v0` and acceleration `a0` to `v1` and `a1`, along
+    x(t) = x0 + v0 t + a0 t^2 / 2 + c3 t^3 + c4 t^4 + c5 t^5.
+All of it is plain arithmetic, so it serves tensors in the layer and numbers in kernels and rules alike.
+"""
+
+from typing import Any
+
+from viatorch.jit.functions import inline
+
+Value = Any  # a number or a tensor
+
+
+@inline
+def coefficients(d: Value, v0: Value, a0: Value, v1: Value, a1: Value, duration: Value) -> tuple[Value, Value, Value]:
+    """c3, c4 and c5."""
+    p = 1 / duration
+    c3 = p * ((a1 - 3 * a0) / 2 + p * (10 * d * p - 6 * v0 - 4 * v1))
+    c4 = p * p * (1.5 * a0 - a1 + p * (8 * v0 + 7 * v1 - 15 * d * p))
+    c5 = p * p * p * ((a1 - a0) / 2 + p * (6 * d * p - 3 * (v0 + v1)))
+    return c3, c4, c5
+
+
+@inline
+def derivative(order: int, t: Value, x0: Value, v0: Value, a0: Value, c3: Value, c4: Value, c5: Value) -> Value:
+    """Position (order 0) or one of its first five derivatives, `t` into the segment."""
+    if order == 0:
+        return x0 + t * (v0 + t * (a0 / 2 + t * (c3 + t * (c4 + t * c5))))
+    if order == 1:
+        return v0 + t * (a0 + t * (3 * c3 + t * (4 * c4 + t * 5 * c5)))
+    if order == 2:
+        return a0 + t * (6 * c3 + t * (12 * c4 + t * 20 * c5))
+    if order == 3:
+        return 6 * c3 + t * (24 * c4 + t * 60 * c5)
+    if order == 4:
+        return 24 * c4 + t * 120 * c5
+    return 120 * c5
+
+
+# Jerk is least when snap and jerk are continuous at each via-point, that is when
+#     arriving(the segment before) + leaving(the segment after) = (0, 0).
+# That sum is half the gradient of the cost in the via-point's (v, a), so the equations are symmetric and definite.
+
+
+@inline
+def arriving(d: Value, v0: Value, a0: Value, v1: Value, a1: Value, duration: Value) -> tuple[Value, Value]:
+    """Minus the snap, and the jerk, at a segment's end."""
+    p = 1 / duration
+    return (
+        p * p * (24 * a0 - 36 * a1 + p * (168 * v0 + 192 * v1 - 360 * d * p)),
+        p * (9 * a1 - 3 * a0 + p * (60 * d * p - 24 * v0 - 36 * v1)),
+    )
+
+
+@inline
+def leaving(d: Value, v0: Value, a0: Value, v1: Value, a1: Value, duration: Value) -> tuple[Value, Value]:
+    """The snap, and minus the jerk, at a segment's start: `arriving` with time reversed."""
+    snap, jerk = arriving(-d, -v1, a1, -v0, a0, duration)
+    return -snap, jerk
+
+
+@inline
+def stiffness(before: Value, after: Value) -> tuple[Value, Value, Value]:
+    """The (v, v), (v, a) and (a, a) slopes of a via-point's equations in its own velocity and acceleration."""
+    p, q = 1 / before, 1 / after
+    return 192 * (p * p * p + q * q * q), 36 * (q * q - p * p), 9 * (p + q)
+
+
+@inline
+def via_point(v0: Value, a0: Value, d1: Value, t1: Value, d2: Value, t2: Value) -> tuple[Value, Value]:
+    """Velocity and acceleration at the one via-point of a curve that covers d1 in t1, then d2 in t2, and stops."""
+    snap_in, jerk_in = arriving(d1, v0, a0, 0.0, 0.0, t1)
+    snap_out, jerk_out = leaving(d2, 0.0, 0.0, 0.0, 0.0, t2)
+    snap, jerk = snap_in + snap_out, jerk_in + jerk_out
+    vv, va, aa = stiffness(t1, t2)
+    determinant = vv * aa - va * va
+    return (va * jerk - aa * snap) / determinant, (va * snap - vv * jerk) / determinant

@@ -1,0 +1,1 @@
+"""Differentiable layers: AGSBF, MinimumJerk and the box grid."""

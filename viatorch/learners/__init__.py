@@ -1,0 +1,1 @@
+"""Critics, actors and local controllers: the TD and LMS rules."""

@@ -1,0 +1,1 @@
+"""Plants: what an agent controls."""
