@@ -1,0 +1,258 @@
+"""CPU kernels for `viatorch.layers.spline`, which defines what they compute, and for its first derivatives.
+
+Every array has one batch dimension and is contiguous. Reals are float64, but for `t`, its samples and their gradients.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from viatorch.jit import quintic
+from viatorch.jit.functions import REORDER, inline, kernel
+
+Array = np.ndarray
+Row = tuple[float, float, float, float, float, float]
+
+BISECTIONS = 30  # a peak's time to 1e-9 of its segment, and so its height to 1e-18
+
+# Coefficient i adds _FACTORS[order, i] * t ** (i - order) to the derivative of that order.
+_FACTORS = np.array([quintic.derivative(order, 1.0, *np.eye(6)) for order in range(4)])
+
+
+def _reordering_kernel(function: Any) -> Any:
+    return kernel(function, cache=True, **REORDER)
+
+
+@inline
+def _row(coefficients: Array, b: int, k: int, d: int) -> Row:
+    c = coefficients
+    return c[b, k, 0, d], c[b, k, 1, d], c[b, k, 2, d], c[b, k, 3, d], c[b, k, 4, d], c[b, k, 5, d]
+
+
+@inline
+def _eliminate(durations: Array, v: Array, a: Array, links: Array) -> None:
+    """Solve the continuity equations by block elimination. `v` and `a`, (N, D), hold the right side, then the answer.
+
+    Their first and last rows come out zero. `links` (N, 4) is scratch: each pivot's inverse times its coupling.
+    """
+    count, dims = v.shape
+    for d in range(dims):
+        v[0, d] = a[0, d] = v[count - 1, d] = a[count - 1, d] = 0.0
+    l0 = l1 = l2 = l3 = u0 = u1 = u2 = u3 = 0.0
+    for k in range(1, count - 1):
+        vv, va, aa = quintic.stiffness(durations[k - 1], durations[k])
+        vv, va, aa = vv - (u0 * l0 + u2 * l2), va - (u0 * l1 + u2 * l3), aa - (u1 * l1 + u3 * l3)
+        scale = 1 / (vv * aa - va * va)
+        vv, va, aa = aa * scale, -va * scale, vv * scale
+        for d in range(dims):
+            snap = v[k, d] - u0 * v[k - 1, d] - u2 * a[k - 1, d]
+            jerk = a[k, d] - u1 * v[k - 1, d] - u3 * a[k - 1, d]
+            v[k, d], a[k, d] = vv * snap + va * jerk, va * snap + aa * jerk
+        u0, u2 = quintic.leaving(0.0, 0.0, 0.0, 1.0, 0.0, durations[k])
+        u1, u3 = quintic.leaving(0.0, 0.0, 0.0, 0.0, 1.0, durations[k])
+        l0, l1, l2, l3 = vv * u0 + va * u2, vv * u1 + va * u3, va * u0 + aa * u2, va * u1 + aa * u3
+        links[k, 0], links[k, 1], links[k, 2], links[k, 3] = l0, l1, l2, l3
+    for k in range(count - 3, 0, -1):
+        for d in range(dims):
+            v[k, d] -= links[k, 0] * v[k + 1, d] + links[k, 1] * a[k + 1, d]
+            a[k, d] -= links[k, 2] * v[k + 1, d] + links[k, 3] * a[k + 1, d]
+
+
+@kernel
+def solve(points: Array, durations: Array, ends: Array, out: Array) -> None:
+    batch, count, dims = points.shape
+    slopes, v, a = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, dims))
+    dv, da, links = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, 4))
+    for b in range(batch):
+        for k in range(count - 1):
+            for d in range(dims):
+                slopes[k, d] = (points[b, k + 1, d] - points[b, k, d]) / durations[b, k]
+        for d in range(dims):
+            v[0, d], a[0, d] = ends[b, 0, d], ends[b, 1, d]
+            v[count - 1, d], a[count - 1, d] = ends[b, 2, d], ends[b, 3, d]
+        for k in range(1, count - 1):
+            shorter = k - 1 if durations[b, k - 1] < durations[b, k] else k
+            for d in range(dims):
+                v[k, d], a[k, d] = slopes[shorter, d], 0.0
+        for k in range(count - 1):
+            h = durations[b, k]
+            for d in range(dims):
+                v0, v1 = v[k, d] - slopes[k, d], v[k + 1, d] - slopes[k, d]
+                dv[k + 1, d], da[k + 1, d] = quintic.arriving(0.0, v0, a[k, d], v1, a[k + 1, d], h)
+                if k > 0:
+                    snap, jerk = quintic.leaving(0.0, v0, a[k, d], v1, a[k + 1, d], h)
+                    dv[k, d] += snap
+                    da[k, d] += jerk
+        _eliminate(durations[b], dv, da, links)
+        for k in range(count - 1):
+            h = durations[b, k]
+            for d in range(dims):
+                v0, v1 = v[k, d] - slopes[k, d] - dv[k, d], v[k + 1, d] - slopes[k, d] - dv[k + 1, d]
+                a0, a1 = a[k, d] - da[k, d], a[k + 1, d] - da[k + 1, d]
+                out[b, k, 0, d], out[b, k, 1, d], out[b, k, 2, d] = points[b, k, d], v[k, d] - dv[k, d], a0
+                out[b, k, 3, d], out[b, k, 4, d], out[b, k, 5, d] = quintic.coefficients(0.0, v0, a0, v1, a1, h)
+
+
+@inline
+def _pull_back(g3: float, g4: float, g5: float, h: float) -> tuple[float, float, float, float, float]:
+    """The transpose of `quintic.coefficients`: from gradients in (c3, c4, c5) to gradients in (d, v0, a0, v1, a1)."""
+    p = 1 / h
+    g3, g4, g5 = g3 * p, g4 * p * p, g5 * p * p * p
+    return (
+        p * p * (10 * g3 - 15 * g4 + 6 * g5),
+        p * (8 * g4 - 6 * g3 - 3 * g5),
+        1.5 * (g4 - g3) - g5 / 2,
+        p * (7 * g4 - 4 * g3 - 3 * g5),
+        (g3 + g5) / 2 - g4,
+    )
+
+
+@kernel
+def solve_backward(
+    durations: Array, coefficients: Array, grad: Array, grad_points: Array, grad_durations: Array, grad_ends: Array
+) -> None:
+    """The adjoint method: one more solve gives the multipliers `v` and `a` of the continuity equations."""
+    batch, count, dims = grad_points.shape
+    v, a, links = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, 4))
+    for b in range(batch):
+        for k in range(count - 1):
+            h = durations[b, k]
+            for d in range(dims):
+                _, g1, g2, g3, g4, g5 = _row(grad, b, k, d)
+                _, gv0, ga0, v[k + 1, d], a[k + 1, d] = _pull_back(g3, g4, g5, h)
+                if k > 0:
+                    v[k, d] += g1 + gv0
+                    a[k, d] += g2 + ga0
+        _eliminate(durations[b], v, a, links)
+        for k in range(count - 1):
+            h, grad_h = durations[b, k], 0.0
+            for d in range(dims):
+                # Take away the gradient of: v[k] snap(0) - a[k] jerk(0) - v[k + 1] snap(h) + a[k + 1] jerk(h).
+                g0, g1, g2, g3, g4, g5 = _row(grad, b, k, d)
+                g3 -= 6 * (a[k + 1, d] - a[k, d])
+                g4 -= 24 * (v[k, d] - v[k + 1, d] + h * a[k + 1, d])
+                g5 -= 60 * h * (h * a[k + 1, d] - 2 * v[k + 1, d])
+                gd, gv0, ga0, gv1, ga1 = _pull_back(g3, g4, g5, h)
+                grad_points[b, k, d] += g0 - gd
+                grad_points[b, k + 1, d] += gd
+                if k == 0:
+                    grad_ends[b, 0, d], grad_ends[b, 1, d] = g1 + gv0, g2 + ga0
+                if k == count - 2:
+                    grad_ends[b, 2, d], grad_ends[b, 3, d] = gv1, ga1
+                # Arriving later at the same state is arriving on time at the state of a moment before.
+                x0, v0, a0, c3, c4, c5 = _row(coefficients, b, k, d)
+                for order, weight in enumerate((gd, gv1, ga1, a[k + 1, d], -v[k + 1, d])):
+                    grad_h -= weight * quintic.derivative(order + 1, h, x0, v0, a0, c3, c4, c5)
+            grad_durations[b, k] = grad_h
+
+
+@inline
+def _next_run(times: Array, t: Array, first: int, grace: float, local: Array) -> tuple[int, int, bool]:
+    """The segment of sample `first`, the end of the run of samples that share it, and whether they are off the path.
+
+    It fills `local` with their times into that segment.
+    """
+    end = times[len(times) - 1]
+    time, k, above = t[first], 0, len(times) - 1
+    while above - k > 1:
+        middle = (k + above) // 2
+        k, above = (middle, above) if times[middle] <= time else (k, middle)
+    local[first] = min(max(time, 0.0), end) - times[k]
+    last = first + 1
+    if 0 <= time <= end:
+        while last < len(t) and times[k] <= t[last] < times[k + 1]:
+            local[last] = t[last] - times[k]
+            last += 1
+    return k, last, time < 0 or time > end * (1 + grace)
+
+
+@_reordering_kernel
+def evaluate(order: int, grace: float, coefficients: Array, times: Array, t: Array, out: Array) -> None:
+    batch, samples, dims = out.shape
+    local = np.empty(samples)
+    for b in range(batch):
+        first = 0
+        while first < samples:
+            k, last, outside = _next_run(times[b], t[b], first, grace, local)
+            for d in range(dims):
+                x0, v0, a0, c3, c4, c5 = _row(coefficients, b, k, d)
+                if outside and order > 0:
+                    v0 = a0 = c3 = c4 = c5 = 0.0
+                for m in range(np.uint64(first), np.uint64(last)):  # unsigned: no test for a negative index
+                    out[b, m, d] = quintic.derivative(order, local[m], x0, v0, a0, c3, c4, c5)
+            first = last
+
+
+@_reordering_kernel
+def evaluate_backward(
+    order: int,
+    grace: float,
+    coefficients: Array,
+    times: Array,
+    t: Array,
+    grad: Array,
+    grad_coefficients: Array,
+    grad_times: Array,
+    grad_t: Array,
+) -> None:
+    batch, samples, dims = grad.shape
+    local, rates, by_dimension = np.empty(samples), np.empty(samples), np.empty((dims, samples))
+    for b in range(batch):
+        for sample in range(samples):  # so that the sums over samples read consecutive numbers, and vectorise
+            for d in range(dims):
+                by_dimension[d, sample] = grad[b, sample, d]
+        last = 0
+        while last < samples:
+            first = last
+            k, last, outside = _next_run(times[b], t[b], first, grace, local)
+            if outside and order > 0:
+                continue
+            run = range(np.uint64(first), np.uint64(last))
+            for m in run:
+                rates[m] = 0.0
+            for d in range(dims):
+                x0, v0, a0, c3, c4, c5 = _row(coefficients, b, k, d)
+                m0 = m1 = m2 = m3 = m4 = m5 = 0.0
+                for m in run:
+                    g, s = by_dimension[d, m], local[m]
+                    rates[m] += g * quintic.derivative(order + 1, s, x0, v0, a0, c3, c4, c5)
+                    g1, s2 = g * s, s * s
+                    g2, g3 = g * s2, g1 * s2
+                    m0, m1, m2, m3, m4, m5 = m0 + g, m1 + g1, m2 + g2, m3 + g3, m4 + g2 * s2, m5 + g3 * s2
+                moments = m0, m1, m2, m3, m4, m5
+                for i in range(order, 6):
+                    grad_coefficients[b, k, i, d] += _FACTORS[order, i] * moments[i - order]
+            if t[b, first] > times[b, -1]:
+                grad_times[b, k] -= rates[first]
+                grad_times[b, k + 1] += rates[first]
+            elif not outside:
+                for m in run:
+                    grad_times[b, k] -= rates[m]
+                    grad_t[b, m] = rates[m]
+
+
+@kernel
+def locate_peak(order: int, coefficients: Array, durations: Array, segments: Array, times: Array) -> None:
+    batch, count, _, dims = coefficients.shape
+    edges = np.zeros(6)
+    for b in range(batch):
+        for d in range(dims):
+            best = -1.0
+            for k in range(count):
+                x0, v0, a0, c3, c4, c5 = _row(coefficients, b, k, d)
+                edges[1] = durations[b, k]
+                for degree in range(4, order, -1):
+                    edges[6 - degree] = durations[b, k]
+                    for i in range(5 - degree, 0, -1):
+                        high, width = edges[i], edges[i] - edges[i - 1]
+                        sign = np.sign(quintic.derivative(degree, edges[i - 1], x0, v0, a0, c3, c4, c5))
+                        if sign * quintic.derivative(degree, high, x0, v0, a0, c3, c4, c5) <= 0:
+                            for _ in range(BISECTIONS):
+                                width /= 2
+                                if sign * quintic.derivative(degree, high - width, x0, v0, a0, c3, c4, c5) <= 0:
+                                    high -= width
+                        edges[i] = high
+                for i in range(6 - order):
+                    size = abs(quintic.derivative(order, edges[i], x0, v0, a0, c3, c4, c5))
+                    if size > best:
+                        best, segments[b, d], times[b, d] = size, k, edges[i]
