@@ -1,0 +1,117 @@
+"""The minimum-jerk interfaces beside SciPy, on one thread: python benchmarks/minimum_jerk.py"""
+
+import time
+import timeit
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from scipy.interpolate import BSpline, PPoly, make_interp_spline, make_splprep
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from viatorch import MinimumJerk, fit_via_points, optimize_timing
+
+Row = tuple[str, float, str, float]
+
+# (trajectories, via-points, dimensions, samples)
+SIZES = [
+    (1, 8, 7, 200),
+    (1024, 8, 7, 200),
+    (32, 3, 2, 50),
+    (4096, 4, 1, 20),
+    (16, 30, 64, 1000),
+    (1, 100_000, 3, 10**6),
+]
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(3)
+layer = MinimumJerk()
+
+
+def seconds(call: Callable[[], object]) -> float:
+    """CPU time of one warm call: the best of up to five rounds, each of about 20 ms or one call."""
+    timer = timeit.Timer(call, timer=time.process_time)
+    first = timer.timeit(1)
+    number = max(1, int(0.02 / timer.timeit(1)))
+    return min(timer.repeat(5 if first < 0.3 or number > 1 else 2, number)) / number
+
+
+def problem(batch: int, count: int, dims: int, samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points, durations and query times, each trajectory with its own."""
+    rng = np.random.default_rng(0)
+    durations = rng.uniform(0.2, 1, (batch, count - 1))
+    return rng.normal(size=(batch, count, dims)), durations, np.linspace(0, 1, samples) * durations.sum(1)[:, None]
+
+
+def scipy_spline(points: np.ndarray, durations: np.ndarray) -> BSpline:
+    rest = [(1, np.zeros(points.shape[1])), (2, np.zeros(points.shape[1]))]
+    return make_interp_spline(np.concatenate([[0], durations.cumsum()]), points, k=5, bc_type=(rest, rest))
+
+
+def scipy_cost(spline: BSpline) -> float:
+    knots = spline.t[5:-5, None]
+    halves = np.diff(knots, axis=0) / 2
+    return float((halves * WEIGHTS * np.square(spline(knots[:-1] + halves * (NODES + 1), 3)).sum(-1)).sum())
+
+
+def scipy_peak(spline: BSpline, order: int) -> np.ndarray:
+    curves = [PPoly.from_spline((spline.t, column, 5)).derivative(order) for column in spline.c.T]
+    return np.array([np.nanmax(abs(f(np.append(f.x, f.derivative().roots(extrapolate=False))))) for f in curves])
+
+
+def layer_rows(size: tuple[int, int, int, int]) -> Iterator[Row]:
+    arrays = problem(*size)
+    peer = seconds(lambda: [scipy_spline(points, durations)(t) for points, durations, t in zip(*arrays, strict=True)])
+    label = "{:,} x {:,} points x {} dims x {:,} samples".format(*size)
+    tensors = [torch.tensor(array) for array in arrays]
+    yield f"MinimumJerk, {label}", seconds(lambda: layer(*tensors)), "SciPy make_interp_spline", peer
+    leaves, grad = [tensor.clone().requires_grad_() for tensor in tensors], torch.ones_like(layer(*tensors))
+    ours = seconds(lambda: torch.autograd.grad(layer(*leaves), leaves, grad))
+    yield f"MinimumJerk with backward, {label}", ours, "SciPy make_interp_spline, forward only", peer
+
+
+def path_rows(batch: int) -> Iterator[Row]:
+    points, durations, t = problem(batch, 8, 7, 200)
+    splines = list(map(scipy_spline, points, durations))
+    path, times, label = layer.plan(points, durations), torch.tensor(t), f"{batch:,} x 8 points x 7 dims"
+    peer = seconds(lambda: [spline(row) for spline, row in zip(splines, t, strict=True)])
+    yield f"path(t), {label} x 200 samples", seconds(lambda: path(times)), "SciPy BSpline", peer
+    peer = seconds(lambda: list(map(scipy_cost, splines)))
+    yield f"path.jerk_cost, {label}", seconds(path.jerk_cost), "SciPy BSpline quadrature", peer
+    peer = seconds(lambda: [scipy_peak(spline, 1) for spline in splines])
+    yield f"path.peak, {label}", seconds(lambda: path.peak(1)), "SciPy PPoly.roots", peer
+    peer = seconds(lambda: [scipy_peak(spline, order) for spline in splines for order in (1, 2, 3)])
+    yield f"path.within, {label}", seconds(lambda: path.within(1, 2, 3)), "SciPy PPoly.roots", peer
+
+
+def timing_row(batch: int, count: int, dims: int) -> Row:
+    points = problem(batch, count, dims, 1)[0]
+
+    def peer(item: np.ndarray) -> object:
+        return minimize(lambda logs: np.log(scipy_cost(scipy_spline(item, softmax(logs)))), np.zeros(count - 1))
+
+    ours, theirs = seconds(lambda: optimize_timing(points, 1)), seconds(lambda: list(map(peer, points)))
+    return f"optimize_timing, {batch} x {count} points x {dims} dims", ours, "SciPy minimize (BFGS)", theirs
+
+
+def fitting_row(samples: int) -> Row:
+    """SciPy bounds only the mean squared distance, here at that of our fit; ours bounds every distance."""
+    t = np.arange(samples) / 100
+    x = np.c_[20 * np.sin(3 * t) + 9 * np.sin(7.1 * t), 20 * np.cos(2.3 * t)].round()
+    squares = np.square(fit_via_points(t, x, 2)(t).numpy() - x).sum()
+    ours, theirs = seconds(lambda: fit_via_points(t, x, 2)), seconds(lambda: make_splprep(x.T, u=t, k=5, s=squares))
+    return f"fit_via_points, {samples:,} samples", ours, "SciPy make_splprep", theirs
+
+
+def rows() -> Iterator[Row]:
+    """(label, our seconds, the peer's label, its seconds) for each interface, on small and large inputs."""
+    for size in SIZES:
+        yield from layer_rows(size)
+    for batch in (1, 256):
+        yield from path_rows(batch)
+    yield from (timing_row(1, 8, 7), timing_row(32, 8, 7), fitting_row(200), fitting_row(10_000))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for label, ours, peer_label, peer in rows():
+        print(f"{label:82} {ours * 1e3:9.3f} ms {peer / ours:7.1f}x  {peer_label}, {peer * 1e3:.3f} ms")

@@ -1,0 +1,133 @@
+"""The timing of given via-points that has the least jerk.
+
+The unknowns are the logarithms of the durations, scaled to a mean duration of 1. Closely spaced via-points make the
+problem too stiff for gradient descent, so this is Newton's method with Levenberg-Marquardt damping. With each
+via-point's velocity and acceleration as further unknowns the Hessian is block tridiagonal: a step takes linear time.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from viatorch.jit import quintic
+from viatorch.layers import spline, spline_cpu
+from viatorch.layers.arguments import Values, as_tensors, broadcast, require_points, require_positive
+from viatorch.layers.tridiagonal import solve_tridiagonal
+
+# The objective is log(jerk cost) + _BARRIER * mean(1 / duration). A repeated point, whose best duration can be zero,
+# then gets about a millionth of the mean.
+_BARRIER = 5e-12
+_MAX_STEPS = 300
+
+
+def optimize_timing(points: Values, duration: Values) -> Tensor:
+    """Split a total duration between the segments so that the path from rest to rest has the least jerk.
+
+    The result is differentiable, to second order, in both arguments. Batch shapes broadcast.
+
+    Shape:
+        - points: (..., N, D)
+        - duration: a number or (...)
+        - output: (..., N - 1)
+    """
+    points, duration = as_tensors(points=points, duration=duration)
+    require_points(points)
+    require_positive("duration", duration)
+    broadcast("duration", duration.shape, points.shape[:-2])
+    count, dims = points.shape[-2:]
+    shapes = points.double().reshape(-1, count, dims)
+    shapes = shapes - shapes[:, :1]
+    size = shapes.detach().abs().amax((1, 2))
+    logs = shapes.new_zeros(len(shapes), count - 1)  # an even split, for a path that does not move
+    moving = size > 0
+    if count > 2 and moving.any():
+        shapes = shapes[moving] / size[moving, None, None]
+        best = _minimize(shapes.detach())
+        # At a minimum a Newton step does not move, but its derivative is the minimum's. Two give the second as well.
+        for _ in range(2):
+            best = _normalize(best + _newton_step(shapes, best, 0.0).nan_to_num(0.0).clamp(-1e-3, 1e-3))
+        logs = logs.index_put((moving,), best)
+    return duration[..., None] * logs.softmax(-1).reshape(*points.shape[:-2], count - 1).to(points.dtype)
+
+
+def _minimize(points: Tensor) -> Tensor:
+    """The best log durations for (B, N, D) points. Each batch item stops when it has converged."""
+    lengths = points.diff(dim=1).norm(dim=-1)
+    logs = _normalize((lengths + 1e-9).log() / 2)
+    cost, damping = _objective(points, logs), torch.full_like(lengths[:, 0], 0.1)
+    active = torch.arange(len(points), device=points.device)
+    for _ in range(_MAX_STEPS):
+        step = _newton_step(points[active], logs[active], damping[active, None])
+        trial = _normalize(logs[active] + step)
+        trial_cost = _objective(points[active], trial)
+        better = trial_cost < cost[active]
+        settled = (step.abs().amax(-1) < 1e-4) & (damping[active] < 1e-2)
+        logs[active[better]], cost[active[better]] = trial[better], trial_cost[better]
+        damping[active] *= torch.where(better, 0.2, 4.0)
+        active = active[~settled & (damping[active] < 1e6)]
+        if len(active) == 0:
+            break
+    return logs
+
+
+def _normalize(logs: Tensor) -> Tensor:
+    return logs.log_softmax(-1) + math.log(logs.shape[-1])
+
+
+def _solve(points: Tensor, durations: Tensor) -> Tensor:
+    return spline_cpu.solve(points, durations, points.new_zeros(len(points), 4, points.shape[-1]))
+
+
+def _objective(points: Tensor, logs: Tensor) -> Tensor:
+    durations = logs.exp()
+    cost = spline.jerk_terms(_solve(points, durations), durations).square().sum((1, 2, 3))
+    return cost.log() + _BARRIER * (1 / durations).mean(-1)
+
+
+def _newton_step(points: Tensor, logs: Tensor, damping: Tensor | float) -> Tensor:
+    """The change in `logs` (B, S), or NaN where the damped Hessian is not positive definite.
+
+    Scaling all durations by k scales the cost by k ** -5. So a price on total time can stand in for the constraint on
+    it, and normalising the result meets the constraint.
+    """
+    h, (count, dims) = logs.exp(), points.shape[1:]
+    coefficients = _solve(points, h)
+    terms = spline.jerk_terms(coefficients, h)  # (B, S, 3, D)
+
+    # terms = slopes @ state, where state is (d, v0, a0, v1, a1), and each slope is a constant times a power of h.
+    d, v0, a0, v1, a1 = torch.eye(5, dtype=h.dtype, device=h.device)
+    unit_curves = torch.stack([0 * d, v0, a0, *quintic.coefficients(d, v0, a0, v1, a1, 1.0)])
+    constants = spline.jerk_terms(unit_curves, h.new_ones(()))
+    powers = h.new_tensor([0, 1, 2, 1, 2])[:, None] - 2.5
+    slopes = constants * h[..., None, None] ** powers.T  # (B, S, 3, 5)
+    motion = pad(coefficients[:, :, 1:3], (0, 0, 0, 0, 0, 1))
+    state = torch.cat([points.diff(dim=1)[:, :, None], motion[:, :-1], motion[:, 1:]], 2)  # (B, S, 5, D)
+    first, second = slopes @ (powers * state), slopes @ (powers**2 * state)  # derivatives of terms in log h
+
+    # Half the gradient and Hessian of each segment's cost, in its log h and in the (v, a) of its two ends.
+    costs = terms.square().sum((2, 3))
+    scale = costs.mean(-1, keepdim=True) / 2
+    barrier = _BARRIER * scale / h
+    price = (5 * scale + barrier.mean(-1, keepdim=True)) * h
+    gradient = (terms * first).sum((2, 3)) + price - barrier
+    curvature = (first**2 + terms * second).sum((2, 3)) + price + barrier + damping * (price + costs + barrier)
+    mixed = (slopes.mT @ first + powers * (slopes.mT @ terms))[:, :, 1:].flatten(2)  # (B, S, 4 D)
+    stiffness = torch.kron((slopes.mT @ slopes)[..., 1:, 1:].contiguous(), torch.eye(dims, device=h.device))
+
+    # Block k is segment k's log h and the (v, a) of its start. The first start is fixed, so it is coupled to nothing.
+    free = (torch.arange(count - 1, device=h.device) > 0)[:, None]
+    start, end = slice(None, 2 * dims), slice(2 * dims, None)
+    edge = mixed[..., start] * free
+    own = stiffness[..., start, start] + pad(stiffness[:, :-1, end, end], (0, 0, 0, 0, 1, 0))
+    top = torch.cat([curvature[..., None], edge], -1)
+    diagonal = torch.cat([top[..., None, :], torch.cat([edge[..., None], own], -1)], -2)
+    upper = pad(torch.cat([mixed[..., None, end], stiffness[..., start, end] * free[..., None]], -2)[:, :-1], (1, 0))
+    right = pad(-gradient[..., None, None], (0, 0, 0, 2 * dims))
+    return solve_tridiagonal(diagonal, upper, right, _invert_definite)[..., 0, 0]
+
+
+def _invert_definite(blocks: Tensor) -> Tensor:
+    failed = torch.linalg.cholesky_ex(blocks.detach()).info != 0
+    return torch.linalg.inv_ex(blocks).inverse.masked_fill(failed[..., None, None], math.nan)
