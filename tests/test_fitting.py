@@ -44,8 +44,9 @@ def test_a_single_reach_needs_no_via_point():
     assert len(fit_via_points(s, np.outer(10 * s**3 - 15 * s**4 + 6 * s**5, [3, 4]), 1e-9).points) == 2
 
 
-def test_the_path_does_not_wander_during_a_gap_in_the_recording():
-    t, x = stroke()
+@pytest.mark.parametrize("seed", range(4))
+def test_the_path_does_not_wander_during_a_gap_in_the_recording(seed):
+    t, x = stroke(seed)
     t[100:] += 5
     during = fit_via_points(t, x, 2)(np.linspace(t[99], t[100], 500) - t[0]).numpy()
     assert np.linalg.norm(during - np.linspace(x[99], x[100], 500), axis=1).max() < 6

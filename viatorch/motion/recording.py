@@ -51,15 +51,16 @@ def _smallest_ball(points: Array) -> tuple[Array, float]:
 def add_guards(samples: Samples, tolerance: float, dtype: np.dtype) -> Samples:
     """Add loose targets on the straight lines between samples, where the curve could otherwise swing far out.
 
-    Each step gets one in its middle. A long pause gets more, at a quarter, an eighth and so on from either end.
+    Each step gets one in its middle. A long pause gets more, closer and closer together towards either end.
     Their times are ones that `dtype` can hold.
     """
     times, targets, _ = samples
     steps, chords = np.diff(times), np.diff(targets, axis=0)
     lengths = np.pad(np.linalg.norm(chords, axis=1), 1)
     slack = tolerance + np.max([lengths[:-2], lengths[1:-1], lengths[2:]], 0) / 2  # a turn has a short chord
-    step, level = np.nonzero(np.maximum(steps / np.median(steps), 1)[:, None] >= 2.0 ** np.arange(10))
-    step, shares = np.tile(step, 2), np.concatenate([0.5 ** (level + 1), 1 - 0.5 ** (level + 1)])
+    shares = 0.5 ** (1 + np.arange(20) / 2)
+    step, level = np.nonzero(np.maximum(steps / np.median(steps), 1)[:, None] * shares >= 0.5)
+    step, shares = np.tile(step, 2), np.concatenate([shares[level], 1 - shares[level]])
     guards = (times[step] + shares * steps[step]).astype(dtype), targets[step] + shares[:, None] * chords[step]
     joined = Samples(*(np.concatenate(pair) for pair in zip(samples, (*guards, slack[step]), strict=True)))
     return joined.rows(np.unique(joined.times, return_index=True)[1])
