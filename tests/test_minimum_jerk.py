@@ -196,7 +196,7 @@ def test_a_path_survives_copying_and_pickling():
     assert copy.deepcopy(path)(0.7) == pickle.loads(pickle.dumps(path))(0.7) == path(0.7)
 
 
-@pytest.mark.parametrize("bad", [0.0, -1.0, math.nan, math.inf])
+@pytest.mark.parametrize("bad", [0.0, -1.0, math.nan, math.inf, 1e-15])
 def test_a_bad_duration_is_refused_by_its_segment(bad):
     durations = torch.ones(2, 4)
     durations[1, 2] = bad

@@ -86,8 +86,9 @@ def test_vmap_equals_a_batch():
 
 
 def test_vmap_still_refuses_a_bad_duration():
-    with pytest.raises(ValueError, match="segment 1"):
-        torch.vmap(lambda durations: layer(torch.eye(3), durations, 0.5))(torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
+    durations = torch.tensor([[1.0, 1.0], [-1.0, 1.0]])
+    with pytest.raises(ValueError, match="segment 1 is not"):
+        torch.vmap(lambda column: layer(torch.eye(3), column, 0.5), in_dims=1)(durations)
 
 
 def test_jacobians_and_hessians_of_torch_func_equal_autograd():
@@ -107,6 +108,13 @@ def test_compile_takes_the_layer_as_one_graph_and_still_refuses_a_bad_duration()
     assert_close(torch.autograd.grad(value, arguments), torch.autograd.grad(expected, arguments))
     with pytest.raises(RuntimeError, match="durations should be positive"):
         compiled(arguments[0], (-arguments[1]).detach().requires_grad_(), *arguments[2:])
+
+
+def test_export_holds_only_torchs_own_operators():
+    arguments = tuple(tensor.detach() for tensor in inputs(3)[:3])
+    exported = torch.export.export(layer, arguments)
+    assert "viatorch" not in str(exported.graph)
+    assert_close(exported.module()(*arguments), layer(*arguments))
 
 
 def test_the_definition_makes_no_tensor_off_its_device():

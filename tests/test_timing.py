@@ -59,6 +59,14 @@ def test_repeated_points_and_trivial_paths_get_positive_durations_and_finite_gra
     assert optimize_timing(torch.zeros(0, 4, 2), 1).shape == (0, 3)
 
 
+def test_timing_works_under_vmap_and_compile():
+    points = torch.randn(2, 4, 2, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    durations = optimize_timing(points, 1)
+    each = torch.vmap(torch.func.grad(lambda item: optimize_timing(item, 1)[0]))(points)
+    assert_close(each, torch.autograd.grad(durations[:, 0].sum(), points)[0])
+    assert_close(torch.compile(lambda x: optimize_timing(2 * x, 1), backend="eager")(points.detach()), durations)
+
+
 def test_timing_passes_gradcheck_to_second_order():
     points = torch.randn(4, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True)
     arguments = points, torch.tensor(2.0, dtype=torch.float64, requires_grad=True)

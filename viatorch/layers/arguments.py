@@ -52,19 +52,31 @@ def require_points(points: Tensor) -> None:
     require_finite("points", points)
 
 
-def require_positive(name: str, tensor: Tensor, entry: str = "entry") -> None:
-    """Refuse all but positive, finite values. The error names the place along the last dimension as `entry`."""
+def require_positive(name: str, tensor: Tensor, entry: str = "entry", least_share: float = 0.0) -> None:
+    """Refuse all but positive, finite values that are at least `least_share` of the largest in their row.
+
+    The error calls a place in a row `entry`.
+    """
     if torch.compiler.is_compiling():
-        torch._assert_async(((tensor > 0) & tensor.isfinite()).all(), f"{name} should be positive and finite")
+        if not torch._C._are_functorch_transforms_active():  # vmap has no rule for an assertion
+            torch._assert_async(((tensor > 0) & tensor.isfinite()).all(), f"{name} should be positive and finite")
         return
-    values = torch.func.debug_unwrap(tensor).detach()  # vmap cannot branch on a value
-    if values.numel() > 0:
-        low, high = map(float, values.aminmax())
-        if not 0 < low <= high < float("inf"):
-            index = (~((values > 0) & values.isfinite())).nonzero()[0].tolist()
+    if tensor.numel() == 0:
+        return
+    low, high = map(float, torch.func.debug_unwrap(tensor).detach().aminmax())  # vmap cannot branch on a value
+    if low > least_share * high and low > 0:  # false for NaN and infinity too
+        return
+    for rule, good in (
+        ("positive and finite", (tensor > 0) & tensor.isfinite()),
+        (f"at least {least_share:g} of the largest", tensor >= least_share * tensor.amax(-1, keepdim=tensor.ndim > 0)),
+    ):
+        # As a flat index into `tensor`, the place means the same with or without vmap's hidden dimensions.
+        places = torch.arange(tensor.numel(), device=tensor.device).reshape(tensor.shape)
+        place = int(torch.func.debug_unwrap(torch.where(good, tensor.numel(), places)).min())
+        if place < tensor.numel():
+            index = [int(i) for i in np.unravel_index(place, tensor.shape)]
             item = f" of batch item {index[:-1]}" if len(index) > 1 else ""
-            place = f"{entry} {index[-1]}{item}" if index else "it"
-            raise ValueError(f"{name} should be positive and finite, but {place} is {float(values[tuple(index)])}")
+            raise ValueError(f"{name} should be {rule}, but {f'{entry} {index[-1]}{item}' if index else 'it'} is not")
 
 
 def broadcast(name: str, shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from viatorch.layers import spline, spline_cpu
 from viatorch.layers.arguments import Values, as_tensor, as_tensors, broadcast, expand, require_points, require_positive
 
 _ENDS = ("start_velocity", "start_acceleration", "end_velocity", "end_acceleration")
+_SHORTEST = 1e-13  # of the longest segment: below this share the solve has no correct digits left
 
 
 class MinimumJerk(nn.Module):
@@ -51,7 +52,7 @@ class MinimumJerk(nn.Module):
             raise ValueError(
                 f"durations should have shape (..., {count - 1}) for {count} points, not {tuple(durations.shape)}"
             )
-        require_positive("durations", durations, "segment")
+        require_positive("durations", durations, "segment", _SHORTEST)
         batch = broadcast("durations", durations.shape[:-1], points.shape[:-2])
         for name, value in given.items():
             batch = _per_dimension(name, value, batch, dims)

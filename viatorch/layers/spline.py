@@ -95,8 +95,8 @@ def locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Te
     That is at a via-point, or at a root of the next derivative. A polynomial has at most one root between two roots
     of its own derivative, so each derivative's roots, from the fourth down, bracket the next ones.
     """
-    h = durations.detach()[..., None, None].expand(*durations.shape, 1, coefficients.shape[-1])
-    columns = coefficients.detach().chunk(6, -2)
+    h = durations[..., None, None].expand(*durations.shape, 1, coefficients.shape[-1])
+    columns = coefficients.chunk(6, -2)
     edges = torch.cat([torch.zeros_like(h), h], -2)
     for degree in range(4, order, -1):
         roots = _bisect(degree, edges[..., :-1, :], edges[..., 1:, :], columns)

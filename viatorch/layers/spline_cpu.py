@@ -1,7 +1,7 @@
 """The heavy functions of `spline`, by CPU kernels wherever those can stand in.
 
-The kernels give values and first derivatives. Other devices, higher and forward derivatives, `torch.func` and
-`torch.compile` get the torch definition.
+The kernels give values and first derivatives. They are registered as torch operators, so `torch.compile` calls them
+too. Other devices, higher and forward derivatives, `torch.func` and `torch.export` get the torch definition.
 """
 
 import math
@@ -11,95 +11,136 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, library
 from torch.autograd import forward_ad
 
 from viatorch.jit import spline as kernels
 from viatorch.layers import spline
 
+Gradients = tuple[Tensor, Tensor, Tensor]
+
+_ops = torch.ops.viatorch
+
 
 def solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
     if not _kernels_apply(points):
         return spline.solve(points, durations, ends)
-    return (_Solve.apply if _tracked(points, durations, ends) else _solve)(points, durations, ends)
+    return (_ops.solve if _tracked(points, durations, ends) else _solve)(points, durations, ends)
 
 
 def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
     if not _kernels_apply(t):
         return spline.evaluate(coefficients, times, t, order)
-    return (_Evaluate.apply if _tracked(coefficients, times, t) else _evaluate)(coefficients, times, t, order)
+    return (_ops.evaluate if _tracked(coefficients, times, t) else _evaluate)(coefficients, times, t, order)
 
 
 def locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    if not _kernels_apply(coefficients):
-        return spline.locate_peak(coefficients, durations, order)
-    batch = durations.shape[:-1]
-    time = durations.new_zeros(*batch, coefficients.shape[-1])
-    segment = torch.zeros_like(time, dtype=torch.int64)
-    kernels.locate_peak(order, *_arrays(batch, coefficients.detach(), durations.detach(), segment, time))
-    return segment, time
-
-
-def _solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
-    out = points.new_empty(*durations.shape, 6, points.shape[-1])
-    kernels.solve(*_arrays(durations.shape[:-1], points, durations, ends, out))
-    return out
-
-
-def _evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
-    out = t.new_empty(*t.shape, coefficients.shape[-1])
-    kernels.evaluate(order, spline.GRACE[t.dtype], *_arrays(t.shape[:-1], coefficients, times, t, out))
-    return out
-
-
-class _Solve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
-        out = _solve(points, durations, ends)
-        ctx.save_for_backward(points, durations, ends, out)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        points, durations, ends, out = ctx.saved_tensors
-        if not _backward_kernels_apply(grad):
-            return _backward_by_definition(spline.solve, grad, points, durations, ends)
-        grads = tuple(tensor.new_zeros(tensor.shape) for tensor in (points, durations, ends))
-        kernels.solve_backward(*_arrays(durations.shape[:-1], durations, out, grad, *grads))
-        return grads
-
-
-class _Evaluate(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
-        ctx.save_for_backward(coefficients, times, t)
-        ctx.order = order
-        return _evaluate(coefficients, times, t, order)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = ctx.saved_tensors
-        if not _backward_kernels_apply(grad):
-            return *_backward_by_definition(partial(spline.evaluate, order=ctx.order), grad, *inputs), None
-        grads = [tensor.new_zeros(tensor.shape) for tensor in inputs]
-        arrays = _arrays(grad.shape[:-2], *inputs, grad, *grads)
-        kernels.evaluate_backward(ctx.order, spline.GRACE[grad.dtype], *arrays)
-        return *grads, None
+    locate = _ops.locate_peak if _kernels_apply(coefficients) else spline.locate_peak
+    return locate(coefficients.detach(), durations.detach(), order)
 
 
 def _kernels_apply(tensor: Tensor) -> bool:
-    """Whether this is eager work on the CPU, with nothing around it but reverse-mode autograd."""
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-        and tensor.is_cpu
+        tensor.is_cpu
+        and not (torch.compiler.is_exporting() or torch.jit.is_tracing())
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
     )
 
 
 def _tracked(*tensors: Tensor) -> bool:
-    """Whether autograd needs a node. Making one takes as long as solving a small path."""
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    """Whether torch has to see the call. Going through an operator takes as long as solving a small path."""
+    return torch.compiler.is_compiling() or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
+
+
+def _operator(outputs: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make `_name` the operator `viatorch::name`. `outputs` allocates its results, which is all a compiler needs."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        name = f"viatorch::{function.__name__[1:]}"
+        library.define(name, library.infer_schema(function, mutates_args=()))
+        library.impl(name, "cpu", function)
+        library.register_fake(name, outputs)
+        return function
+
+    return register
+
+
+def _new_coefficients(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
+    return points.new_empty(*durations.shape, 6, points.shape[-1])
+
+
+def _new_samples(coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
+    return t.new_empty(*t.shape, coefficients.shape[-1])
+
+
+def _new_places(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
+    shape = *durations.shape[:-1], coefficients.shape[-1]
+    return durations.new_zeros(shape, dtype=torch.int64), durations.new_zeros(shape)
+
+
+def _new_gradients(first: Tensor, second: Tensor, third: Tensor, *_: Any) -> Gradients:
+    return first.new_zeros(first.shape), second.new_zeros(second.shape), third.new_zeros(third.shape)
+
+
+@_operator(_new_coefficients)
+def _solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
+    out = _new_coefficients(points, durations, ends)
+    kernels.solve(*_arrays(durations.shape[:-1], points, durations, ends, out))
+    return out
+
+
+@_operator(_new_samples)
+def _evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
+    out = _new_samples(coefficients, times, t, order)
+    kernels.evaluate(order, spline.GRACE[t.dtype], *_arrays(t.shape[:-1], coefficients, times, t, out))
+    return out
+
+
+@_operator(_new_places)
+def _locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
+    out = _new_places(coefficients, durations, order)
+    kernels.locate_peak(order, *_arrays(durations.shape[:-1], coefficients, durations, *out))
+    return out
+
+
+@_operator(_new_gradients)
+def _solve_backward(points: Tensor, durations: Tensor, ends: Tensor, coefficients: Tensor, grad: Tensor) -> Gradients:
+    out = _new_gradients(points, durations, ends)
+    kernels.solve_backward(*_arrays(durations.shape[:-1], durations, coefficients, grad, *out))
+    return out
+
+
+@_operator(_new_gradients)
+def _evaluate_backward(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grad: Tensor) -> Gradients:
+    out = _new_gradients(coefficients, times, t)
+    kernels.evaluate_backward(order, spline.GRACE[t.dtype], *_arrays(t.shape[:-1], coefficients, times, t, grad, *out))
+    return out
+
+
+def _save_solve(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs, output)
+
+
+def _save_evaluate(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.order = inputs[3]
+
+
+def _differentiate_solve(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    if _backward_kernels_apply(grad):
+        return _ops.solve_backward(*ctx.saved_tensors, grad)
+    return _backward_by_definition(spline.solve, grad, *ctx.saved_tensors[:3])
+
+
+def _differentiate_evaluate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    if _backward_kernels_apply(grad):
+        return *_ops.evaluate_backward(*ctx.saved_tensors, ctx.order, grad), None
+    return *_backward_by_definition(partial(spline.evaluate, order=ctx.order), grad, *ctx.saved_tensors), None
+
+
+library.register_autograd("viatorch::solve", _differentiate_solve, setup_context=_save_solve)
+library.register_autograd("viatorch::evaluate", _differentiate_evaluate, setup_context=_save_evaluate)
 
 
 def _backward_kernels_apply(grad: Tensor) -> bool:

@@ -6,6 +6,7 @@ via-point's velocity and acceleration as further unknowns the Hessian is block t
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,6 +33,12 @@ def optimize_timing(points: Values, duration: Values) -> Tensor:
         - duration: a number or (...)
         - output: (..., N - 1)
     """
+    if torch.compiler.is_compiling():  # a search has no fixed graph: run it between the compiled parts
+        return torch.compiler.disable(_optimize_timing)(points, duration)
+    return _optimize_timing(points, duration)
+
+
+def _optimize_timing(points: Values, duration: Values) -> Tensor:
     points, duration = as_tensors(points=points, duration=duration)
     require_points(points)
     require_positive("duration", duration)
@@ -39,17 +46,32 @@ def optimize_timing(points: Values, duration: Values) -> Tensor:
     count, dims = points.shape[-2:]
     shapes = points.double().reshape(-1, count, dims)
     shapes = shapes - shapes[:, :1]
-    size = shapes.detach().abs().amax((1, 2))
-    logs = shapes.new_zeros(len(shapes), count - 1)  # an even split, for a path that does not move
-    moving = size > 0
-    if count > 2 and moving.any():
-        shapes = shapes[moving] / size[moving, None, None]
-        best = _minimize(shapes.detach())
-        # At a minimum a Newton step does not move, but its derivative is the minimum's. Two give the second as well.
-        for _ in range(2):
-            best = _normalize(best + _newton_step(shapes, best, 0.0).nan_to_num(0.0).clamp(-1e-3, 1e-3))
-        logs = logs.index_put((moving,), best)
-    return duration[..., None] * logs.softmax(-1).reshape(*points.shape[:-2], count - 1).to(points.dtype)
+    size = shapes.detach().abs().amax((1, 2), keepdim=True)
+    moving, stand_in = size > 0, torch.eye(count, dims, device=points.device).cumsum(0).cumsum(0)
+    shapes = torch.where(moving, shapes / torch.where(moving, size, 1.0), stand_in)
+    logs = _Search.apply(shapes.detach())
+    # At a minimum a Newton step does not move, but its derivative is the minimum's. Two give the second as well.
+    for _ in range(2):
+        logs = _normalize(logs + _newton_step(shapes, logs, 0.0).nan_to_num(0.0).clamp(-1e-3, 1e-3))
+    shares = torch.where(moving[:, 0], logs, 0.0).softmax(-1)  # an even split for a path that does not move
+    return duration[..., None] * shares.reshape(*points.shape[:-2], count - 1).to(points.dtype)
+
+
+class _Search(torch.autograd.Function):
+    """`_minimize`, which branches on values, in a form that `torch.vmap` can batch."""
+
+    @staticmethod
+    def forward(points: Tensor) -> Tensor:
+        return _minimize(points)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int], points: Tensor) -> tuple[Tensor, int]:
+        points = points.movedim(in_dims[0], 0)
+        return _Search.apply(points.flatten(0, 1)).unflatten(0, points.shape[:2]), 0
 
 
 def _minimize(points: Tensor) -> Tensor:
