@@ -77,12 +77,23 @@ def test_repeated_time_stamps_fit_unless_the_tolerance_rules_them_out():
         fit_via_points(t, x, 1.4)
 
 
+def test_time_stamps_that_differ_only_by_rounding_count_as_repeats():
+    with pytest.raises(ValueError, match="rows 1 to 2 share one time"):
+        fit_via_points([0, 0.3, 0.1 + 0.2, 1], [[0], [1], [3], [4]], 0.5)
+
+
 def test_many_samples_at_one_time_need_only_the_smallest_ball_around_them():
     angles = np.array([0, 0.1, 0.2, 0.3, 2.2, 4.3])  # on a unit circle, with their mean far from its centre
     t, x = np.r_[0, np.ones(6), 2], np.r_[[[-5, 0]], np.c_[np.cos(angles), np.sin(angles)], [[5, 0]]]
     assert worst_distance(fit_via_points(t, x, 1.001), t, x) <= 1.001
     with pytest.raises(ValueError, match="rows 1 to 6"):
         fit_via_points(t, x, 0.999)
+
+
+def test_a_tolerance_below_the_rounding_of_the_dtype_is_refused():
+    t, x = stroke()
+    with pytest.raises(ValueError, match="tolerance 1e-16 is lost in the rounding"):
+        fit_via_points(t, x, 1e-16)
 
 
 def test_time_that_runs_backwards_is_refused_by_its_row():

@@ -5,6 +5,7 @@ Via-points sit at the times of samples: `knots` are indices of samples. `control
 """
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from viatorch.checks import Positive, convert, require_finite
@@ -36,10 +37,11 @@ def fit_via_points(t: Values, x: Values, tolerance: float = 0.5) -> MinimumJerkP
         via_times, points = _fit(guarded._replace(slack=share * guarded.slack))
         if len(points) > len(samples.times):  # nothing to save: pass through the samples themselves
             via_times, points, _ = samples
-        path = MinimumJerk().plan(x.new_tensor(points), x.new_tensor(np.diff(via_times)))
+        path = _plan(points, np.diff(via_times), x)
         if float((path(t) - x).norm(dim=-1).max()) <= tolerance:
             return path
-    raise ValueError(f"tolerance {tolerance:g} is finer than {x.dtype} can follow this recording")
+    advice = "raise it, or give the recording in float64" if x.dtype == torch.float32 else "raise it"
+    raise ValueError(f"tolerance {tolerance:g} is lost in the rounding of {x.dtype} on this recording: {advice}")
 
 
 def _read_recording(t: Values, x: Values) -> tuple[Tensor, Tensor]:
@@ -59,6 +61,15 @@ def _read_recording(t: Values, x: Values) -> tuple[Tensor, Tensor]:
     if t[-1] == t[0]:
         raise ValueError(f"t should span some time, but every row has {float(t[0])}")
     return (t - t[0]).to(x), x.detach()
+
+
+def _plan(points: Array, durations: Array, like: Tensor) -> MinimumJerkPath:
+    """The path in the dtype of `like`. Rounded durations shift the via-points in time: slide them along the curve."""
+    layer, rounded = MinimumJerk(), like.new_tensor(durations)
+    delays = np.cumsum(rounded.double().numpy(force=True) - durations)
+    exact = layer.plan(points, durations)
+    slid = points + exact(exact.times, order=1).numpy() * np.append(0, delays)[:, None]
+    return layer.plan(like.new_tensor(slid), rounded)
 
 
 def _fit(samples: Samples) -> tuple[Array, Array]:

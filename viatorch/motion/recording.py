@@ -18,7 +18,8 @@ class Samples(NamedTuple):
 
 def merge_repeats(t: Array, x: Array, tolerance: float) -> Samples:
     """Samples that share a time become the centre of the smallest ball around them, which uses up some slack."""
-    times, starts, counts = np.unique(t, return_index=True, return_counts=True)
+    starts = np.flatnonzero(np.diff(t, prepend=-np.inf) > 1e-12 * t[-1])  # 0.1 + 0.2 is the same time as 0.3
+    times, counts = t[starts], np.diff(starts, append=len(t))
     centres = np.add.reduceat(x, starts) / counts[:, None]
     radii = np.maximum.reduceat(np.linalg.norm(x - centres.repeat(counts, 0), axis=1), starts)
     for i in np.flatnonzero((counts > 2) & (radii > tolerance / 2)):  # elsewhere the mean is exact or good enough
