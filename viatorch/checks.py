@@ -19,6 +19,7 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(gt=0, lt=2**62)]
 Whole = Annotated[int, Field(ge=0, lt=2**62)]
+Period = NonNegative | None | list[NonNegative | None]  # of each feature; None or 0 where it does not wrap
 
 
 def checked(function: F) -> F:
@@ -30,7 +31,7 @@ def checked(function: F) -> F:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         for name in bound.arguments:
-            if name in hints():
+            if name in hints() and signature.parameters[name].kind != inspect.Parameter.VAR_KEYWORD:
                 bound.arguments[name] = convert(name, bound.arguments[name], hints()[name])
         return function(*bound.args, **bound.kwargs)
 

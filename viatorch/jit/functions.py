@@ -9,9 +9,12 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 import numba
+import torch
 from filelock import FileLock
 from numba import extending
 from numba.core.caching import FunctionCache
+from torch import Tensor
+from torch.autograd import forward_ad
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,6 +36,18 @@ def operation(compiled: Callable[..., Any], **options: Any) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def is_plain(*tensors: Tensor) -> bool:
+    """Whether a kernel may stand in for torch: CPU floats that nothing is differentiating, batching or tracing."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and all(
+        tensor.is_cpu
+        and tensor.dtype in (torch.float32, torch.float64)
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+        and torch.func.debug_unwrap(tensor) is tensor
+        and forward_ad.unpack_dual(tensor).tangent is None
+        for tensor in tensors
+    )
 
 
 def for_any_types(compiled: Callable[..., Any]) -> Callable[..., Any]:

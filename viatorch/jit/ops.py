@@ -29,6 +29,19 @@ def wrap(value: float, period: float) -> float:
     return value if -period / 2 <= value < period / 2 else (value + period / 2) % period - period / 2
 
 
+def _is_vector(x: Any, length: int) -> bool:
+    probe = 0.0
+    for k in range(len(x)):
+        probe += x[k] * 0.0
+    return len(x) == length and probe == 0
+
+
+@operation(_is_vector)
+def is_vector(x: Tensor, length: int) -> bool:
+    """Whether `x` is `length` finite numbers."""
+    return tuple(x.shape) == (length,) and all(map(math.isfinite, x.tolist()))
+
+
 def _decay(trace: Any, factor: float) -> None:
     for k in range(len(trace)):
         value = trace[k] * factor

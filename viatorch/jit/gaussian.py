@@ -1,0 +1,175 @@
+"""The softmax basis of a Gaussian network (Miyamoto et al. 2004, eqs 15-17): torch definitions and their kernels.
+
+Units lie in blocks of `BLOCK`, each with a bounding box. A sparse basis lists the blocks that matter at one input,
+and holds their values side by side. It leaves out each unit whose squared distance is more than `cutoff` beyond the
+nearest unit's. The kernel finds those blocks from their boxes; the torch definition lists them all.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from viatorch.jit.functions import inline, kernel, operation
+from viatorch.jit.lanes import WIDTH, full, keep_below, lane_numbers, least, load, store, total
+
+BLOCK = WIDTH
+FAR = 1e300  # stands in for a distance that overflows, and for that of an empty slot
+
+
+def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor) -> Tensor:
+    """|M (x - c)|^2 of eq. 15: (..., features) against (features, units) gives (..., units)."""
+    offset = x.unsqueeze(-1) - centres
+    turns = offset.detach() * torch.where(period > 0, 1 / period, 0).unsqueeze(-1)
+    scaled = (offset - turns.round() * period.unsqueeze(-1)) / radius.unsqueeze(-1)
+    return (scaled * scaled).sum(-2).clamp(max=min(FAR, torch.finfo(x.dtype).max / 2))
+
+
+@inline
+def _offset(centre: Any, at: float, period: float) -> Any:
+    offset = centre - at
+    if period > 0:
+        return offset - round(offset * (1 / period)) * period
+    return offset
+
+
+@inline
+def _gaussian(excess: Any) -> Any:
+    """exp(-excess / 2) to 1e-13, for excess in [0, 80]: a Taylor series at 1/64 of the exponent, squared six times."""
+    y = excess * (-1 / 128)
+    y = ((((((y * (1 / 5040) + 1 / 720) * y + 1 / 120) * y + 1 / 24) * y + 1 / 6) * y + 1 / 2) * y + 1) * y + 1
+    for _ in range(6):
+        y = y * y
+    return y
+
+
+def _sparse_basis(
+    x: Any, centres: Any, size: int, radius: Any, period: Any, boxes: Any, cutoff: float, blocks: Any, basis: Any
+) -> tuple[int, float]:
+    count, gaps = (size + BLOCK - 1) // BLOCK, boxes[2, 0]
+    closest = full(FAR)
+    for first in range(0, count, WIDTH):  # the squared distance to each block's box
+        gap = full(0.0)
+        for i in range(len(x)):
+            low, high = load(boxes[0, i], first), load(boxes[1, i], first)
+            outside = (abs(_offset((low + high) * 0.5, x[i], period[i])) - (high - low) * 0.5) * (1 / radius[i])
+            gap = gap + keep_below(full(0.0), outside, 0.0, outside * outside)
+        gap = keep_below(keep_below(gap, gap, FAR, FAR), lane_numbers(), count - first, FAR)
+        closest = keep_below(gap, gap, closest, closest)
+        store(gaps, first, gap)
+
+    # The closest boxes give a bound on the nearest unit. A second sweep adds the boxes within `cutoff` of that.
+    live, searched, reach, nearest = 0, -1.0, least(closest), full(FAR)
+    for _ in range(2):
+        done = live
+        for block in range(count):
+            if live < count:
+                blocks[live] = block
+            live += (gaps[block] > searched) & (gaps[block] <= reach)
+        for j in range(done, live):
+            first, distance = blocks[j] * BLOCK, full(0.0)
+            for i in range(len(x)):
+                scaled = _offset(load(centres[i], first), x[i], period[i]) * (1 / radius[i])
+                distance = distance + scaled * scaled
+            distance = keep_below(keep_below(distance, distance, FAR, FAR), lane_numbers(), size - first, 2 * FAR)
+            nearest = keep_below(distance, distance, nearest, nearest)
+            store(basis, j * BLOCK, distance)
+        searched, reach = reach, least(nearest) + cutoff
+
+    shift, summed = least(nearest), full(0.0)
+    for j in range(live):
+        excess = load(basis, j * BLOCK) - shift
+        activation = keep_below(_gaussian(excess), excess, cutoff, 0.0)
+        summed = summed + activation
+        store(basis, j * BLOCK, activation)
+    scale = 1 / total(summed)
+    for j in range(live):
+        store(basis, j * BLOCK, load(basis, j * BLOCK) * scale)
+    return live, shift
+
+
+@operation(_sparse_basis, forceinline=False, _nrt=False)
+def sparse_basis(
+    x: Tensor,
+    centres: Tensor,
+    size: int,
+    radius: Tensor,
+    period: Tensor,
+    boxes: Tensor,
+    cutoff: float,
+    blocks: Tensor,
+    basis: Tensor,
+) -> tuple[int, float]:
+    """Fill `blocks` and `basis` by eq. 16. Returns the number of blocks, and the nearest unit's squared distance.
+
+    `boxes` is (3, features, blocks): the low corners, the high corners, and scratch.
+    """
+    if size == 0:
+        return 0, FAR
+    distance = squared_distance(torch.as_tensor(x).to(centres), centres[:, :size], radius, period)
+    excess, live = distance - distance.min(), math.ceil(size / BLOCK)
+    blocks[:live] = torch.arange(live)
+    basis.zero_()[:size] = torch.softmax(torch.where(excess < cutoff, -excess / 2, -math.inf), 0)
+    return live, float(distance.min())
+
+
+def _sparse_dot(weight: Any, blocks: Any, basis: Any) -> float:
+    summed = full(0.0)
+    for j in range(len(blocks)):
+        summed = summed + load(weight, blocks[j] * BLOCK) * load(basis, j * BLOCK)
+    return total(summed)
+
+
+@operation(_sparse_dot, _nrt=False)
+def sparse_dot(weight: Tensor, blocks: Tensor, basis: Tensor) -> float:
+    """Eq. 17 for one output's weights."""
+    return float(weight.view(-1, BLOCK)[blocks].flatten() @ basis[: len(blocks) * BLOCK].to(weight))
+
+
+def _sparse_add(weight: Any, blocks: Any, basis: Any, step: float) -> None:
+    for j in range(len(blocks)):
+        first = blocks[j] * BLOCK
+        store(weight, first, load(weight, first) + load(basis, j * BLOCK) * step)
+
+
+@operation(_sparse_add, _nrt=False)
+def sparse_add_(weight: Tensor, blocks: Tensor, basis: Tensor, step: float) -> None:
+    """Add `step` times the basis to a vector with one value a unit."""
+    weight.view(-1, BLOCK)[blocks] += step * basis.view(-1, BLOCK)[: len(blocks)].to(weight)
+
+
+@kernel
+def evaluate(size: int, x: Any, centres: Any, radius: Any, period: Any, boxes: Any, weight: Any, out: Any) -> None:
+    """Eq. 17 for each row of `x`, to rounding, with no gradients."""
+    blocks, basis = np.empty(boxes.shape[2], np.int64), np.empty(centres.shape[1])
+    for row in range(len(x)):
+        live, _ = sparse_basis(x[row], centres, size, radius, period, boxes, 80.0, blocks, basis)  # type: ignore
+        for i in range(len(weight)):
+            out[row, i] = sparse_dot(weight[i], blocks[:live], basis)  # type: ignore
+
+
+def bounding_boxes(centres: Tensor, size: int) -> Tensor:
+    """The `boxes` of `sparse_basis`. An empty block has its corners at +inf and -inf."""
+    features, capacity = centres.shape
+    boxes = torch.zeros(3, features, math.ceil(capacity / BLOCK / WIDTH) * WIDTH, dtype=torch.float64)
+    for side, (empty, extreme) in enumerate([(math.inf, torch.amin), (-math.inf, torch.amax)]):
+        padded = torch.full((features, boxes.shape[2] * BLOCK), empty, dtype=torch.float64)
+        padded[:, :size] = centres[:, :size]
+        boxes[side] = extreme(padded.view(features, -1, BLOCK), -1)
+    return boxes
+
+
+def neighbourly_order(points: np.ndarray) -> np.ndarray:
+    """An order of (features, units) `points` that gives blocks small boxes: halve along the widest side, and repeat."""
+    order = np.arange(points.shape[1])
+    starts = np.array([0])
+    while len(order) and (sizes := np.diff(starts, append=len(order))).max() > BLOCK:
+        sorted_points = points[:, order]
+        widths = np.maximum.reduceat(sorted_points, starts, 1) - np.minimum.reduceat(sorted_points, starts, 1)
+        group = np.repeat(np.arange(len(starts)), sizes)
+        order = order[np.lexsort((sorted_points[widths.argmax(0)[group], np.arange(len(order))], group))]
+        halves = (sizes + BLOCK - 1) // BLOCK // 2 * BLOCK
+        starts = np.union1d(starts, starts + halves)
+    return order
