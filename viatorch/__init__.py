@@ -1,7 +1,51 @@
 """Learning smooth motor control: via-points, minimum jerk and growing Gaussian networks."""
 
-from viatorch.layers.minimum_jerk import MinimumJerk, MinimumJerkPath
-from viatorch.motion.fitting import fit_via_points
-from viatorch.motion.timing import optimize_timing
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["MinimumJerk", "MinimumJerkPath", "fit_via_points", "optimize_timing"]
+from viatorch.agents import Agent, Controller
+from viatorch.jit import Compilable, CompileError, inline, rule
+from viatorch.layers.agsbf import AGSBF, UnitLimitError
+from viatorch.layers.box_grid import BoxGrid
+from viatorch.layers.minimum_jerk import MinimumJerk, MinimumJerkPath
+from viatorch.learners import BoxCritic, LocalLinearGaussian, PerturbedActor, TDCritic, ViaPointActor
+from viatorch.motion.fitting import fit_via_points
+from viatorch.motion.planner import Planner
+from viatorch.motion.timing import optimize_timing
+from viatorch.plants import Outcome, Plant
+
+if TYPE_CHECKING:
+    from viatorch.experiment.api import load, train
+
+__all__ = [
+    "AGSBF",
+    "Agent",
+    "BoxCritic",
+    "BoxGrid",
+    "Compilable",
+    "CompileError",
+    "Controller",
+    "LocalLinearGaussian",
+    "MinimumJerk",
+    "MinimumJerkPath",
+    "Outcome",
+    "PerturbedActor",
+    "Planner",
+    "Plant",
+    "TDCritic",
+    "UnitLimitError",
+    "ViaPointActor",
+    "fit_via_points",
+    "inline",
+    "load",
+    "optimize_timing",
+    "rule",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """`load` and `train` bring in Hydra and TensorBoard, which a user of the layers should not pay for."""
+    if name in ("load", "train"):
+        return getattr(importlib.import_module("viatorch.experiment.api"), name)
+    raise AttributeError(f"module 'viatorch' has no attribute {name!r}")

@@ -1,0 +1,127 @@
+"""What every agent is, and the controller that drives a plant with one."""
+
+import copy
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from viatorch.checks import checked
+from viatorch.jit import Compilable, is_vector, rule, wrap
+from viatorch.layers.agsbf import AGSBF
+from viatorch.plants import Outcome, PlantSpec
+
+Engine = Literal["compiled", "eager"]
+
+
+class Agent(Compilable):
+    """The base of all agents. An episode calls these rules:
+
+        reset(); observe(state)
+        repeat: act(state, rng); the plant steps; observe(state); learn(state, outcome, over)
+
+    A noise-free episode passes `rng=None` and never calls `learn`. Whatever changes must live in a parameter or a
+    buffer, so that a run can be saved after any sample.
+    """
+
+    def __init__(self, plant: PlantSpec) -> None:
+        super().__init__()
+        self.plant = plant
+        self.action = nn.Buffer(torch.zeros(plant.actions, dtype=torch.float64))
+        self.notes = nn.Buffer(self.action.new_zeros(3))  # updates, and the sums of their TD errors and noise
+        self.period = nn.Buffer(self.action.new_tensor(plant.period), persistent=False)
+        self.wrapped = nn.Buffer(self.action.new_zeros(plant.features), persistent=False)
+
+    @rule
+    def reset(self) -> None:
+        """An episode is about to start."""
+
+    @rule
+    def observe(self, state: Tensor) -> None:
+        """Work on a new state that `act` and `learn` both need."""
+
+    @rule
+    def act(self, state: Tensor, rng: Generator | None) -> bool:
+        """Fill `self.action` for the next sample. Returns whether that took a new decision."""
+        raise NotImplementedError("an agent needs a @rule act(self, state, rng)")
+
+    @rule
+    def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
+        """The sample led to `state`. `over` says that the episode has ended, for whatever reason."""
+
+    @rule
+    def note(self, td: float, noise: float) -> None:
+        """Add one update to the curves of TD error and noise size."""
+        self.notes[0] += 1
+        self.notes[1] += abs(td)
+        self.notes[2] += abs(noise)
+
+    @rule
+    def mark(self, marks: Tensor) -> None:
+        """Write two numbers about the last decision, for the figures: a tentative via-point's delay and position."""
+
+    @rule
+    def needs_upkeep(self) -> bool:
+        """Whether `upkeep` must run before the next sample. An agent with an AGSBF says so when that is full."""
+        return False
+
+    def upkeep(self) -> None:
+        """Work that compiled code cannot do. It must leave `needs_upkeep` false."""
+        for net in self.networks().values():
+            if net.is_full():
+                net.sort_units()
+                net.reserve()
+
+    def networks(self) -> dict[str, AGSBF]:
+        return {name.removesuffix(".net"): net for name, net in self.named_modules() if isinstance(net, AGSBF)}
+
+    def require_sizes(self, **sizes: tuple[int, int]) -> None:
+        """Refuse parts that do not fit the plant or each other, as `part=(its size, the right size)`."""
+        for part, (size, right) in sizes.items():
+            if size != right:
+                raise ValueError(f"{part} has size {size}, where this agent and plant need {right}")
+
+    @rule
+    def respond(self, state: Tensor) -> None:
+        """One noise-free sample on a state from outside, whose angles need not be wrapped."""
+        if not is_vector(state, len(self.wrapped)):
+            raise ValueError("state is not finite")
+        for i in range(len(state)):
+            period = float(self.period[i])
+            self.wrapped[i] = wrap(float(state[i]), period) if period > 0 else float(state[i])
+        self.observe(self.wrapped)
+        self.act(self.wrapped, None)
+
+    def controller(self, engine: Engine = "compiled") -> "Controller":
+        """A noise-free controller that learns nothing, on a copy of the agent as it is now."""
+        return Controller(self, engine)
+
+
+class Controller:
+    """Call `reset()` at the start of each episode, and then `action = control(state)` once a plant sample."""
+
+    @checked
+    def __init__(self, agent: Agent, engine: Engine = "compiled") -> None:
+        self._agent = agent = copy.deepcopy(agent).cpu()
+        self._state, self._action = np.zeros(agent.plant.features), agent.action.numpy()
+        self._input = self._state if engine == "compiled" else torch.from_numpy(self._state)
+        self._reset, self._respond = (
+            agent.compiled(name).frozen() if engine == "compiled" else getattr(agent, name)
+            for name in ("reset", "respond")
+        )
+        self.reset()
+        self._state[:] = np.add(agent.plant.low, agent.plant.high) / 2
+        self._respond(self._input)  # compile now, not inside the caller's loop
+        self.reset()
+
+    def reset(self) -> None:
+        self._reset()
+
+    def __call__(self, state: Any) -> np.ndarray:
+        if np.shape(state) != self._state.shape:
+            raise ValueError(f"state should have shape {self._state.shape}, not {tuple(np.shape(state))}")
+        self._state[:] = state.tolist() if isinstance(state, Tensor) else state
+        self._respond(self._input)
+        return self._action.copy()

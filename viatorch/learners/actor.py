@@ -1,0 +1,158 @@
+"""The actors of Miyamoto et al. 2004, section 3.1.3."""
+
+import math
+from typing import Any
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from viatorch.checks import Count, Finite, NonNegative, Positive, checked, per_item
+from viatorch.jit import Compilable, clip, is_vector, rule
+from viatorch.layers.agsbf import AGSBF, Radius
+from viatorch.learners.critic import NEGLIGIBLE
+
+
+class PerturbedActor(Compilable):
+    """Tries bounded noise on its outputs, and moves towards the noise if the TD error is positive, or else away.
+
+    Args:
+        low, high: limits on the outputs, applied before and after the noise: one number, or one an output.
+        noise: nu_0 of eq. 21, the largest size of the uniform noise.
+        initial: the outputs while the network is empty.
+        lr: eta_a of eq. 22.
+        network: `a_min`, `e_max`, `period`, `max_units`, `negligible`, `device` and `dtype`, as for `AGSBF`.
+
+    Shape:
+        (..., in_features) -> (..., out_features)
+    """
+
+    @checked
+    def __init__(
+        self,
+        in_features: Count,
+        out_features: Count = 1,
+        *,
+        radius: Radius,
+        low: Finite | list[Finite],
+        high: Finite | list[Finite],
+        noise: NonNegative | list[NonNegative],
+        initial: Finite | list[Finite] = 0.0,
+        lr: NonNegative = 0.3,
+        **network: Any,
+    ) -> None:
+        super().__init__()
+        self.lr, self.perturbed = lr, out_features  # the first `perturbed` outputs get noise
+        network.setdefault("negligible", NEGLIGIBLE)
+        self.net = AGSBF(in_features, out_features, radius=radius, **network)
+        self.low = nn.Buffer(self.net.radius.new_tensor(per_item("low", low, out_features)))
+        self.high = nn.Buffer(self.low.new_tensor(per_item("high", high, out_features)))
+        self.noise = nn.Buffer(self.low.new_tensor(per_item("noise", noise, out_features)))
+        self.initial = nn.Buffer(self.low.new_tensor(per_item("initial", initial, out_features)))
+        if (self.low > self.high).any():
+            raise ValueError(f"high should be at least low, not {high} against {low}")
+        # The last decision: the network's outputs, the action, and the noise that the limits let through.
+        self.outputs, self.choice, self.perturbation = (nn.Buffer(torch.zeros_like(self.low)) for _ in range(3))
+        self.first = nn.Buffer(torch.zeros_like(self.low), persistent=False)  # a new unit's weights
+
+    def forward(self, state: Tensor) -> Tensor:
+        return torch.where(self.net.size > 0, self.net(state), self.initial).clamp(self.low, self.high)
+
+    @rule
+    def limit(self, i: int, value: float) -> float:
+        return clip(value, float(self.low[i]), float(self.high[i]))
+
+    @rule
+    def act(self, state: Tensor, rng: Generator | None = None, scale: float = 1.0) -> Tensor:
+        """Eqs 8-11, with `scale` the critic's `shortfall` (eq. 21). Returns `choice`, which the next call rewrites."""
+        if not is_vector(state, self.net.in_features):
+            raise ValueError("state should be a finite vector with one value a feature")
+        for i in range(len(self.choice)):
+            self.outputs[i] = self.net.output(state, i, float(self.initial[i]))
+            mean = action = self.limit(i, float(self.outputs[i]))
+            if rng is not None:  # noqa: SIM102 (alone, so that Numba can prune it)
+                if i < self.perturbed:
+                    action = self.limit(i, mean + scale * float(self.noise[i]) * rng.uniform(-1.0, 1.0))
+            self.choice[i], self.perturbation[i] = action, action - mean
+        return self.choice
+
+    @rule
+    def update(self, state: Tensor, td: float, next_state: Tensor, last: bool = False) -> None:
+        """Learn from the last `act`, which led from `state` to `next_state`. `last` marks an episode's end."""
+        if not is_vector(state, self.net.in_features):
+            raise ValueError("state should be a finite vector with one value a feature")
+        if not is_vector(next_state, self.net.in_features):
+            raise ValueError("next_state should be a finite vector with one value a feature")
+        if not math.isfinite(td):
+            raise ValueError("td is not finite")
+        error = 0.0
+        for i in range(self.perturbed):
+            error = max(error, abs(float(self.perturbation[i])))
+        if error > self.net.e_max and self.net.is_novel(state):
+            self.allocate(state, next_state)
+        step = self.lr if td >= 0 else -self.lr
+        for i in range(self.perturbed):
+            self.net.add_basis(self.net.weight[i], state, step * float(self.perturbation[i]))  # eq. 22
+        for i in range(self.perturbed, len(self.choice) if not last else 0):
+            error = self.foreseen(i, next_state) - float(self.outputs[i])
+            self.net.add_basis(self.net.weight[i], state, self.lr * error)  # eqs 23-24
+
+    @rule
+    def foreseen(self, i: int, next_state: Tensor) -> float:
+        """The target of an output with no noise (eqs 23-24): what its perturbed twin gives at the next state."""
+        twin = i - self.perturbed
+        return self.limit(twin, self.net.output(next_state, twin, float(self.initial[twin])))
+
+    @rule
+    def allocate(self, state: Tensor, next_state: Tensor) -> None:
+        """A new unit starts at the present outputs, not the perturbed ones, and at the targets of eqs 23-24."""
+        for i in range(len(self.choice)):
+            self.first[i] = (
+                self.limit(i, float(self.outputs[i])) if i < self.perturbed else self.foreseen(i, next_state)
+            )
+        unit = self.net.allocate(state)
+        for i in range(len(self.choice)):
+            self.net.weight[i, unit] = self.first[i]
+
+
+class ViaPointActor(PerturbedActor):
+    """The paper's four actors, on one set of centres.
+
+    Actors 1 and 2 give the mean velocity to the next via-point and the time to it, and explore. Actors 3 and 4 give
+    the same for the tentative via-point, and learn to foresee the next choice of actors 1 and 2.
+
+    Args:
+        max_velocity, velocity_noise: one number, or one a dimension.
+        options: `radius`, `lr` and the network's, as for `PerturbedActor`.
+
+    Shape:
+        (..., in_features) -> (..., 2 * (dimensions + 1)): velocity and duration, then the tentative ones.
+    """
+
+    @checked
+    def __init__(
+        self,
+        in_features: Count,
+        dimensions: Count = 1,
+        *,
+        max_velocity: Positive | list[Positive] = 1.0,
+        min_duration: Positive = 0.05,
+        max_duration: Positive = 1.0,
+        initial_duration: Positive = 0.2,
+        velocity_noise: NonNegative | list[NonNegative] = 1.2,
+        duration_noise: NonNegative = 0.2,
+        **options: Any,
+    ) -> None:
+        if max_duration < min_duration:
+            raise ValueError(f"max_duration should be at least min_duration, not {max_duration} against {min_duration}")
+        speeds = per_item("max_velocity", max_velocity, dimensions)
+        super().__init__(
+            in_features,
+            2 * (dimensions + 1),
+            low=[*(-speed for speed in speeds), min_duration] * 2,
+            high=[*speeds, max_duration] * 2,
+            noise=[*per_item("velocity_noise", velocity_noise, dimensions), duration_noise] + [0.0] * (dimensions + 1),
+            initial=([0.0] * dimensions + [initial_duration]) * 2,
+            **options,
+        )
+        self.perturbed = dimensions + 1

@@ -1,0 +1,83 @@
+"""The swing-up task of Kimura & Kobayashi 1999, section 4."""
+
+import math
+from typing import Any
+
+from numpy.random import Generator
+from torch import Tensor
+
+from viatorch.checks import Fraction, NonNegative, Positive, checked
+from viatorch.jit import clip, rule, wrap
+from viatorch.plants.cart_pole import THETA, THETA_DOT, X_DOT, CartPole, X
+from viatorch.plants.plant import Episode, Outcome
+
+DT, GRAVITY = 0.02, 9.8
+
+
+class KimuraCartPole(CartPole):
+    """The action is the force on the cart, in N, and saturates. The task is one continuing run, with bumpers."""
+
+    score_name = "occupancy"
+    lean = 1.0
+
+    @checked
+    def __init__(
+        self,
+        *,
+        cart_mass: Positive = 1.0,
+        pole_mass: Positive = 0.1,
+        half_length: Positive = 0.5,
+        cart_friction: NonNegative = 0.05,
+        pole_friction: NonNegative = 0.01,
+        max_force: Positive = 10.0,
+        track: Positive = 3.0,
+        rebound: Fraction = 0.2,
+    ) -> None:
+        high = [track, 10.0, math.pi, 10.0]
+        super().__init__(
+            dt=DT,
+            low=[-limit for limit in high],
+            high=high,
+            period=[0, 0, math.tau, 0],
+            action_low=[-max_force],
+            action_high=[max_force],
+            test_steps=3000,
+            threshold=0.8,
+        )
+        self.cart_mass, self.pole_mass, self.half_length = cart_mass, pole_mass, half_length
+        self.cart_friction, self.pole_friction = cart_friction, pole_friction
+        self.max_force, self.track, self.rebound, self.pole = max_force, track, rebound, 2 * half_length
+
+    @rule
+    def reset(self, rng: Generator) -> None:
+        self.state.zero_()
+        self.state[THETA] = 3.0
+
+    @rule
+    def step(self, action: Tensor) -> Outcome:
+        s, force = self.state, clip(float(action[0]), -self.max_force, self.max_force)
+        x, velocity, theta, spin = float(s[X]), float(s[X_DOT]), float(s[THETA]), float(s[THETA_DOT])
+        sin, cos = math.sin(theta), math.cos(theta)
+        per_mass, moment = 1 / (self.cart_mass + self.pole_mass), self.pole_mass * self.half_length
+        friction = math.copysign(self.cart_friction, velocity) if velocity else 0.0
+        push = (force + moment * spin * spin * sin - friction) * per_mass
+        inertia = self.half_length * (4 / 3 - self.pole_mass * per_mass * cos * cos)
+        angular = (GRAVITY * sin - cos * push - self.pole_friction / moment * spin) / inertia
+        x, velocity = x + DT * velocity, velocity + DT * (push - moment * per_mass * cos * angular)
+        theta, spin = wrap(theta + DT * spin, math.tau), spin + DT * angular
+        bump = abs(x) > self.track
+        if bump:
+            x, velocity = math.copysign(self.track, x), -self.rebound * velocity
+        s[X], s[X_DOT], s[THETA], s[THETA_DOT] = x, velocity, theta, spin
+        goal = abs(theta) < 0.133 * math.pi and abs(spin) < 2
+        reward = 1.0 * goal - 1.0 * (abs(theta) > 0.8 * math.pi) - 4.0 * bump - 3.0 * (abs(spin) > 10)
+        return Outcome(reward, False, False, goal, bump)
+
+    def training_score(self, steps: float, trials: float, goals: float, mean_return: float) -> float:
+        return goals / steps
+
+    def judge(self, episodes: list[Episode]) -> dict[str, Any]:
+        """The share of samples in the +1 region."""
+        (episode,) = episodes
+        score = float(episode.goal.mean())
+        return {"score": score, "solved": bool(score >= 0.8 and not episode.bump.any())}

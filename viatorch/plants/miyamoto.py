@@ -1,0 +1,102 @@
+"""The swing-up task of Miyamoto et al. 2004, section 3.1."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from viatorch.checks import Count, Finite, Fraction, Positive, checked
+from viatorch.jit import rule, wrap
+from viatorch.plants.cart_pole import THETA, THETA_DOT, X_DOT, CartPole, X
+from viatorch.plants.plant import Episode, Outcome
+
+DT, GRAVITY = 1 / 60, 9.81
+UP = math.cos(math.pi / 4)
+TRIAL, BALANCE, SOLVED = 720, 360, 600  # samples: a trial, its last 6 s, and the 10 s up that count as solved
+
+
+class MiyamotoCartPole(CartPole):
+    """The action is the cart's acceleration over the sample, in m/s^2. It does not saturate.
+
+    The reward is cos(theta). A bump ends the trial, which otherwise lasts 12 s.
+
+    Args:
+        later_length, change_after: the pole gets this length after this many trials.
+    """
+
+    score_name = "t_up"
+    lean = -1.0
+
+    @checked
+    def __init__(
+        self,
+        *,
+        length: Positive = 0.35,
+        viscosity: Fraction = 0.01,
+        track: Positive = 2.4,
+        bump_reward: Finite = -2.0,
+        later_length: Positive | None = None,
+        change_after: Count | None = None,
+    ) -> None:
+        if (later_length is None) != (change_after is None):
+            raise ValueError("later_length and change_after should be set together")
+        high = [track, 5.0, math.pi, 15.0]
+        super().__init__(
+            dt=DT,
+            low=[-limit for limit in high],
+            high=high,
+            period=[0, 0, math.tau, 0],
+            action_low=[-15.0],
+            action_high=[15.0],
+            horizon=TRIAL,
+            threshold=SOLVED * DT,
+        )
+        self.length, self.viscosity, self.track, self.bump_reward = length, viscosity, track, bump_reward
+        self.later_length, self.change_after = later_length or length, change_after or 0
+        self.pole = self.later_length
+        self.trials = nn.Buffer(torch.zeros(1, dtype=torch.long))
+
+    @rule
+    def reset(self, rng: Generator) -> None:
+        self.state.zero_()
+        self.state[THETA] = -math.pi
+        self.trials[0] += 1
+
+    @rule
+    def step(self, action: Tensor) -> Outcome:
+        s, acceleration = self.state, float(action[0])
+        x, velocity, theta, spin = float(s[X]), float(s[X_DOT]), float(s[THETA]), float(s[THETA_DOT])
+        length = self.later_length if self.trials[0] > self.change_after else self.length
+        pull = GRAVITY * math.sin(theta) + acceleration * math.cos(theta)
+        s[THETA_DOT] = (1 - self.viscosity) * spin + DT / length * pull
+        s[THETA] = theta = wrap(theta + spin * DT, math.tau)
+        s[X] = x = x + velocity * DT + acceleration * DT * DT / 2
+        s[X_DOT] = velocity + acceleration * DT
+        height, bump = math.cos(theta), abs(x) > self.track
+        return Outcome(self.bump_reward if bump else height, bump, False, height > UP, bump)
+
+    def training_score(self, steps: float, trials: float, goals: float, mean_return: float) -> float:
+        return goals * DT / trials
+
+    def judge(self, episodes: list[Episode]) -> dict[str, Any]:
+        """t_up, and the jerk: the change of the applied acceleration between samples, over dt.
+
+        A trial that bumps in its first 6 s has no `balance_jerk`.
+        """
+        (episode,) = episodes
+        jerk = np.diff(episode.actions[:, 0], prepend=0.0) / DT
+        swing = int(episode.goal.argmax()) + 1 if episode.goal.any() else len(jerk)
+        return {
+            "score": int(episode.goal.sum()) / 60,
+            "solved": bool(episode.goal.sum() >= SOLVED and not episode.bump.any()),
+            "swing_jerk": _rms(jerk[:swing]),
+            "peak_jerk": float(np.abs(jerk).max()),
+            "balance_jerk": _rms(jerk[TRIAL - BALANCE :]),
+        }
+
+
+def _rms(values: np.ndarray) -> float | None:
+    return float(np.sqrt(np.mean(values**2))) if len(values) else None

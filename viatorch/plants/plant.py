@@ -1,0 +1,119 @@
+"""What every plant is: a state, a way to reset it and to step it, and a way to judge episodes."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from viatorch.checks import Count, Finite, Period, Positive, checked, per_item
+from viatorch.jit import Compilable, rule
+
+
+class PlantError(RuntimeError):
+    """The plant has failed, through no fault of the agent's."""
+
+
+class Outcome(NamedTuple):
+    """What one sample brought. `goal` and `bump` only count towards the reports."""
+
+    reward: float
+    terminated: bool = False
+    truncated: bool = False
+    goal: bool = False
+    bump: bool = False
+
+
+@dataclass(frozen=True)
+class PlantSpec:
+    """All that an agent is told of a plant. A period of 0 means that the feature does not wrap."""
+
+    dt: float
+    low: list[float]
+    high: list[float]
+    period: list[float]
+    action_low: list[float]
+    action_high: list[float]
+
+    @property
+    def features(self) -> int:
+        return len(self.low)
+
+    @property
+    def actions(self) -> int:
+        return len(self.action_low)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One row a sample. `states` has one more row than the rest: it starts with the start state."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    goal: np.ndarray
+    bump: np.ndarray
+    decided: np.ndarray  # whether the agent made a decision just before the sample
+    marks: np.ndarray  # what `Agent.mark` wrote
+
+
+class Plant(Compilable):
+    """The base of all plants. A subclass writes the rules `reset` and `step`, which change `self.state` in place.
+
+    Args:
+        low, high: the usual range of each feature of the state, from which agents take their radii and grids.
+        action_low, action_high: the range in which agents look for actions.
+        horizon: the most samples in a training episode. None makes the task a continuing one.
+        test_steps, test_episodes: the length and the number of the noise-free episodes that `judge` gets.
+        threshold: the mean return that counts as solved, if there is one.
+    """
+
+    score_name = "return"
+    resumable = True  # whether all of its state is in buffers
+    failure: BaseException | None = None  # what lay behind a `PlantError`
+
+    @checked
+    def __init__(
+        self,
+        *,
+        dt: Positive,
+        low: list[Finite],
+        high: list[Finite],
+        action_low: list[Finite],
+        action_high: list[Finite],
+        period: Period = None,
+        horizon: Count | None = None,
+        test_steps: Count | None = None,
+        test_episodes: Count = 1,
+        threshold: Finite | None = None,
+    ) -> None:
+        super().__init__()
+        for name, lows, highs in ("high", low, high), ("action_high", action_low, action_high):
+            if not lows or any(a >= b for a, b in zip(lows, per_item(name, highs, len(lows)), strict=True)):
+                raise ValueError(f"{name} should be above its low in each place, not {highs} against {lows}")
+        if (test_steps := test_steps or horizon) is None:
+            raise ValueError("test_steps is needed where there is no horizon")
+        periods = [p or 0.0 for p in per_item("period", period, len(low))]
+        self.spec = PlantSpec(dt, low, high, periods, action_low, action_high)
+        self.dt, self.horizon, self.test_steps, self.test_episodes = dt, horizon, test_steps, test_episodes
+        self.threshold = threshold
+        self.state = nn.Buffer(torch.zeros(len(low), dtype=torch.float64))
+
+    @rule
+    def reset(self, rng: Generator) -> None:
+        raise NotImplementedError("a plant needs a @rule reset(self, rng)")
+
+    @rule
+    def step(self, action: Tensor) -> Outcome:
+        raise NotImplementedError("a plant needs a @rule step(self, action)")
+
+    def training_score(self, steps: float, trials: float, goals: float, mean_return: float) -> float:
+        """The like of `judge`'s score, for a stretch of training with these totals."""
+        return mean_return
+
+    def judge(self, episodes: list[Episode]) -> dict[str, Any]:
+        """`score`, `solved`, and any other figures for `summary.json`."""
+        score = float(np.mean([episode.rewards.sum() for episode in episodes]))
+        return {"score": score, "solved": self.threshold is not None and score >= self.threshold}
