@@ -1,1 +1,5 @@
 """Gymnasium in both directions."""
+
+from viatorch.envs.gym_plant import GymPlant
+
+__all__ = ["GymPlant"]

@@ -1,0 +1,11 @@
+# @package _global_
+# Kimura & Kobayashi's second grid, with its own rate (section 4.1).
+defaults:
+  - kimura
+  - _self_
+
+agent:
+  grid:
+    boxes: [3, 3, 6, 6]
+  critic:
+    lr: 0.3

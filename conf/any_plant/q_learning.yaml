@@ -1,0 +1,5 @@
+# @package _global_
+agent:
+  timeout: 20
+  grid:
+    boxes: ${boxes:600}

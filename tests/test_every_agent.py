@@ -1,0 +1,92 @@
+"""What every recipe in conf/agent must pass."""
+
+import math
+import threading
+
+import numpy as np
+import pytest
+import torch
+from support import AGENTS, assert_identical, learned, run_in, short
+
+import viatorch
+from viatorch.experiment.config import settings_for
+from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.loop import NEVER
+from viatorch.experiment.training import make_runs
+
+pytestmark = pytest.mark.parametrize("agent", [pytest.param(a, marks=pytest.mark.xdist_group(a[:6])) for a in AGENTS])
+
+
+def miyamoto_trial(control):
+    """Section 3.1, written apart from the package. Theta is left unwrapped."""
+    x, v, theta, omega, up, dt = 0.0, 0.0, -math.pi, 0.0, 0, 1 / 60
+    for _ in range(720):
+        (a,) = control([x, v, theta, omega])
+        spin = 0.99 * omega + 9.81 * dt / 0.35 * (math.sin(theta) + a * math.cos(theta) / 9.81)
+        x, v, theta, omega = x + v * dt + a * dt**2 / 2, v + a * dt, theta + omega * dt, spin
+        up += math.cos(theta) > math.cos(math.pi / 4)
+        if abs(x) > 2.4:
+            break
+    return up * dt
+
+
+def kimura_episode(control):
+    """The package's plant in a plain loop: a chaotic minute does not survive another order of rounding."""
+    plant, goals = viatorch.plants.KimuraCartPole(), 0
+    plant.reset(None)
+    step = plant.compiled("step")
+    for _ in range(3000):
+        goals += step(control(plant.state)).goal
+    return goals / 3000
+
+
+def train_for(run, steps):
+    while run.loop.call("train_until")(steps, NEVER, run.rng):
+        run.agent.upkeep()
+
+
+def test_both_engines_agree(agent):
+    runs = [make_runs(settings_for(agent, f"engine={e}", "num_runs=1"), None)[0] for e in ("compiled", "eager")]
+    for run in runs:
+        train_for(run, 1500)
+    compiled, eager = (run.loop.state_dict() for run in runs)
+    assert any(weight.any() for weight in runs[0].agent.parameters())
+    torch.testing.assert_close(compiled, eager, rtol=0, atol=1e-6)
+
+
+def test_one_seed_gives_one_result(agent, tmp_path):
+    alone = run_in(tmp_path / "alone", agent, short(agent), "seed=4", "num_runs=1", "threads=1", "log_every=1e9")
+    among = run_in(tmp_path / "among", agent, short(agent), "seed=3", "num_runs=2", "threads=2")
+    a, b, other = (
+        learned(tmp_path / p)
+        for p in ("alone/checkpoints/seed_4.pt", *(f"among/checkpoints/seed_{s}.pt" for s in (4, 3)))
+    )
+    assert_identical(a["agent"], b["agent"])
+    assert alone["runs"][0]["score"] == among["runs"][1]["score"]
+    assert any(not torch.equal(a["agent"][name], other["agent"][name]) for name in a["agent"])
+
+
+def test_a_loaded_controller_scores_what_the_summary_says(agent, tmp_path):
+    summary = run_in(tmp_path, agent, short(agent), "num_runs=2")
+    episode = miyamoto_trial if settings_for(agent).trials else kimura_episode
+    for run in summary["runs"]:
+        control = viatorch.load(tmp_path, seed=run["seed"]).controller()
+        for _ in range(2):
+            control.reset()
+            assert episode(control) == pytest.approx(run["score"])
+
+
+def test_a_run_stopped_at_any_sample_resumes_bit_for_bit(agent, tmp_path):
+    settings = settings_for(agent, short(agent), "num_runs=1", "log_every=1e9", "check_every=null")
+    whole, pieces = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "pieces")
+    whole.path.mkdir(), pieces.path.mkdir()
+    make_runs(settings, whole)[0].advance(threading.Event())
+    (run,) = make_runs(settings, pieces)
+    steps = int(learned(whole.checkpoint(0))["counts"][0])
+    for stop in sorted(np.random.default_rng(0).integers(1, steps, 6).tolist()):
+        train_for(run, stop)
+        run.save()
+        (run,) = make_runs(settings, pieces)
+        run.restore(torch.load(pieces.checkpoint(0), weights_only=True))
+    run.advance(threading.Event())
+    assert_identical(learned(whole.checkpoint(0)), learned(pieces.checkpoint(0)))

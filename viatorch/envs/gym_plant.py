@@ -1,0 +1,125 @@
+"""A user's Gymnasium environment as a plant."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from viatorch.checks import Count, Finite, Period, Positive, checked, per_item
+from viatorch.jit import rule
+from viatorch.jit.callback import Callback, address_of, call_back
+from viatorch.plants import Episode, Outcome, Plant, PlantError
+
+Bounds = Finite | list[Finite | None] | None
+STEP = -1  # any other request is the seed of a reset
+UNBOUNDED = 1e30  # spaces often write "no bound" as the largest float32
+LONGEST_EPISODE = 100_000
+
+
+class GymPlant(Plant):
+    """An environment with box spaces, flattened. The compiled loop calls back into Python for each of its steps.
+
+    Each episode's seed comes from the run's generator, so a run can be resumed exactly from between two episodes.
+
+    Args:
+        id: a registered name, which is made with `kwargs`; or the environment itself.
+        low, high, action_low, action_high: replace the spaces' bounds, except where they hold None.
+        dt: what the agent takes a step to last. By default its durations count steps.
+    """
+
+    resumable = False
+
+    @checked
+    def __init__(
+        self,
+        id: str | gym.Env,
+        *,
+        kwargs: dict[str, Any] | None = None,
+        low: Bounds = None,
+        high: Bounds = None,
+        action_low: Bounds = None,
+        action_high: Bounds = None,
+        period: Period = None,
+        dt: Positive = 1.0,
+        max_episode_steps: Count | None = None,
+        test_episodes: Count = 20,
+    ) -> None:
+        try:
+            env = gym.make(id, max_episode_steps, **(kwargs or {})) if isinstance(id, str) else id
+        except (gym.error.Error, ImportError) as error:
+            raise ValueError(f"id {id!r} cannot be made: {error}") from error
+        lows, highs = _bounds(env.observation_space, "observation", "", low, high)
+        action_lows, action_highs = _bounds(env.action_space, "action", "action_", action_low, action_high)
+        horizon = max_episode_steps or (env.spec.max_episode_steps if env.spec else None)
+        super().__init__(
+            dt=dt,
+            low=lows,
+            high=highs,
+            action_low=action_lows,
+            action_high=action_highs,
+            period=period,
+            horizon=horizon,
+            test_steps=horizon or LONGEST_EPISODE,
+            test_episodes=test_episodes,
+            threshold=env.spec.reward_threshold if env.spec else None,
+        )
+        self.env: Any = env
+        self.command = torch.zeros(len(action_lows), dtype=torch.float64)
+        self.reply = torch.zeros(3, dtype=torch.float64)  # reward, terminated, truncated
+        self.lowest, self.highest = (torch.tensor(bound, dtype=torch.float64) for bound in (action_lows, action_highs))
+        self._arrays = self.state.numpy(), self.command.numpy().reshape(self.env.action_space.shape), self.reply.numpy()
+        self._action_type = self.env.action_space.dtype
+        self._callback = Callback(self._serve)
+        self.address = address_of(self._callback)
+
+    @rule
+    def reset(self, rng: Generator) -> None:
+        if not call_back(self.address, int(rng.random() * 2**31)):
+            raise PlantError("the environment's reset() failed")
+
+    @rule
+    def step(self, action: Tensor) -> Outcome:
+        for i in range(len(action)):
+            self.command[i] = min(max(float(action[i]), float(self.lowest[i])), float(self.highest[i]))
+        if not call_back(self.address, STEP):
+            raise PlantError("the environment's step() failed")
+        return Outcome(float(self.reply[0]), bool(self.reply[1]), bool(self.reply[2]), False, False)
+
+    def _serve(self, request: int) -> bool:
+        state, command, reply = self._arrays
+        try:
+            if request == STEP:
+                seen, reward, reply[1], reply[2], _ = self.env.step(command.astype(self._action_type))
+                reply[:1] = reward
+            else:
+                seen, _ = self.env.reset(seed=request)
+            state[:] = np.asarray(seen).reshape(state.shape)
+        except BaseException as error:  # it cannot cross compiled code: the rule raises in its place
+            self.failure = error
+            return False
+        return True
+
+    def judge(self, episodes: list[Episode]) -> dict[str, Any]:
+        if self.horizon is None and any(len(episode.rewards) == LONGEST_EPISODE for episode in episodes):
+            raise PlantError(f"an episode had not ended after {LONGEST_EPISODE:,} steps: set env.max_episode_steps")
+        return super().judge(episodes)
+
+
+def _bounds(space: gym.Space, what: str, prefix: str, low: Bounds, high: Bounds) -> list[list[float]]:
+    if not isinstance(space, gym.spaces.Box) or (what == "action" and space.dtype.kind != "f"):  # type: ignore[union-attr]
+        advice = "wrap it in gymnasium.wrappers.FlattenObservation" if what == "observation" else "choose another"
+        raise ValueError(f"the {what} space should be a Box of real numbers, not {space}: {advice}")
+    bounds = []
+    for name, given, own in (prefix + "low", low, space.low), (prefix + "high", high, space.high):
+        pairs = zip(per_item(name, given, own.size), own.ravel().tolist(), strict=True)
+        bounds.append([float(mine if theirs is None else theirs) for theirs, mine in pairs])
+    if open_ := [i for i, pair in enumerate(zip(*bounds, strict=True)) if not math.hypot(*pair) < UNBOUNDED]:
+        raise ValueError(
+            f"the {what} space is unbounded at {open_}: set env.{prefix}low and env.{prefix}high to its usual range, "
+            f"as one number or a list of {len(bounds[0])} (null keeps a bound)"
+        )
+    return bounds

@@ -1,0 +1,109 @@
+"""Train and load agents from Python."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf, open_dict
+
+from viatorch.agents import Agent
+from viatorch.experiment import checkpoint
+from viatorch.experiment.build import build, name_of
+from viatorch.experiment.config import compose, settle
+from viatorch.experiment.errors import ConfigError, FolderError
+from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.training import make_runs, raise_failures, train_in_folder, train_in_memory
+from viatorch.plants import KimuraCartPole, MiyamotoCartPole, Plant
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The agent, its entry in `summary.json`, and its curves."""
+
+    agent: Agent
+    summary: dict[str, Any]
+    history: dict[str, list[float]]
+
+
+def train(
+    env: Any,
+    agent: str | Agent = "via_point_fast",
+    *,
+    folder: str | os.PathLike[str] | None = None,
+    preset: str | None = None,
+    overrides: dict[str, Any] | None = None,
+    **settings: Any,
+) -> Trained:
+    """Train one run.
+
+    Args:
+        env: a Gymnasium environment with box spaces, or a `Plant`.
+        agent: the name of a recipe, or an agent that you have built, which is trained in place.
+        folder: where to leave a run folder, for a recipe. By default nothing is written.
+        preset: the `env` whose settings to use, such as "pendulum". By default they follow from the ranges.
+        overrides: keys with dots, as on the command line: {"agent.critic.lr": 0.1}. A `_target_` may be a class.
+        settings: keys without: `seed`, `steps`, `trials`, `engine` and so on.
+    """
+    built = agent if isinstance(agent, Agent) else None
+    if built and folder:
+        raise ConfigError("folder needs a recipe's name; save an agent of your own through its state_dict")
+    kinds = {MiyamotoCartPole: "miyamoto", KimuraCartPole: "kimura", Plant: "own", object: "gym"}
+    kind = next(name for cls, name in kinds.items() if isinstance(env, cls))
+    name = agent if isinstance(agent, str) else type(agent).__name__
+    config = compose([f"agent={'via_point' if built else name}", f"env={preset or kind}"])
+    changes = {"num_runs": 1} | (overrides or {}) | settings
+    classes = [value for value in changes.values() if isinstance(value, type)]
+    with open_dict(config):
+        for key, value in changes.items():
+            OmegaConf.update(config, key, name_of(value) if isinstance(value, type) else value, force_add=True)
+        if config.num_runs != 1:
+            raise ConfigError("num_runs should be 1, since there is one environment: call train once a seed")
+        if kind == "gym":
+            config.env.id = "?"
+            env = build({**OmegaConf.to_object(config.env), "id": env}, "env", None)  # type: ignore[dict-item]
+        elif changed := [key for key in changes if key.startswith("env.")]:
+            raise ConfigError(f"{changed[0]} cannot change a Plant that is already built")
+        config.env = {"object": name_of(type(getattr(getattr(env, "env", None), "unwrapped", env)))}
+        config.agent = {} if built else config.agent
+    checked = settle(config, name, changes, env)
+    place = RunFolder(folder) if folder else None
+    runs = make_runs(checked, place, [*classes, *_targets(checked.agent, classes)], env, built)
+    summary = train_in_folder(checked, runs, place, resume=False) if place else train_in_memory(checked, runs)
+    raise_failures(runs)
+    return Trained(runs[0].agent, summary["runs"][0] | {"cpu_seconds": runs[0].cpu_seconds}, runs[0].history)
+
+
+def _targets(node: Any, given: list[type]) -> list[str]:
+    """The names in a config that the caller has just written, and so trusts."""
+    if not isinstance(node, dict):
+        return []
+    own = [node["_target_"]] if "_target_" in node and node["_target_"] not in map(name_of, given) else []
+    return own + [name for child in node.values() for name in _targets(child, given)]
+
+
+def load(path: str | os.PathLike[str], seed: int | None = None, *, allow: Collection[str | type] = ()) -> Agent:
+    """The agent of one run, from a run folder or a checkpoint file. No code from there is run.
+
+    Args:
+        seed: the run's; by default the first in the folder.
+        allow: classes of your own that the agent is built from, or their dotted names.
+    """
+    file = Path(path).expanduser()
+    if not file.is_file():
+        folder = RunFolder(path)
+        seeds = sorted(int(p.stem[5:]) for p in folder.checkpoints.glob("seed_*.pt") if p.stem[5:].isdigit())
+        if not seeds:
+            raise FolderError(f"{path} is not a run folder: it has no checkpoints")
+        if seed is None:
+            seed = folder.read_summary()["runs"][0]["seed"] if folder.summary.exists() else seeds[0]
+        if seed not in seeds:
+            raise FolderError(f"{path} has no run with seed {seed}, only {', '.join(map(str, seeds))}")
+        file = folder.checkpoint(seed)
+    state = checkpoint.read(file)
+    if seed not in (None, state["seed"]):
+        raise FolderError(f"{file} holds the run with seed {state['seed']}, not {seed}")
+    agent = build(state["recipe"]["agent"], "agent", [allow] if isinstance(allow, str | type) else list(allow or ()))
+    agent.load_state_dict(state["agent"])
+    return agent

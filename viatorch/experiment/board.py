@@ -1,0 +1,89 @@
+"""TensorBoard: one run for each seed, and one for their mean.
+
+The curves live in the checkpoints. The event files are only a view of them, written anew at each start, so that a
+resumed run shows one clean curve. Events are appended directly, since `SummaryWriter` costs a thread a run and hides a
+full disk in it.
+"""
+
+import math
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from viatorch.experiment.config import Settings
+from viatorch.experiment.run import Run
+
+
+class Board:
+    def __init__(self, path: Path, settings: Settings, runs: list[Run]) -> None:
+        self.path, self.runs, self.file_name = path, runs, f"events.out.tfevents.{time.time_ns()}"
+        self.written = {"mean": 0} | {f"seed_{run.seed}": 0 for run in runs}  # the last step of each
+        score = runs[0].plant.score_name
+        self.tags = {  # numbered, since TensorBoard sorts its groups by name
+            "training_score": f"1_learning/{score}",
+            "score": f"1_learning/{score}_noise_free",
+            "solved": "1_learning/solved",
+        } | {name: f"2_training/{name}" for name in ("return", "td_error", "noise", "interval", "bumps")}
+        if path.exists():
+            shutil.rmtree(path)
+        for name in self.written:
+            (path / name).mkdir(parents=True)
+            self._append(name, [Event(wall_time=time.time(), file_version="brain.Event:2")])
+        self._append("mean", [_event(0, hparams.hparams_pb(_flatten(vars(settings)), trial_id=path.parent.name))])
+        self.update(runs)
+
+    def update(self, runs: list[Run]) -> None:
+        """Write what is new in the curves of `runs`, and in the mean."""
+        for run in runs:
+            self._write_curves(f"seed_{run.seed}", [run])
+        self._write_curves("mean", [run for run in self.runs if run.error is None])
+
+    def add_image(self, picture: Path, step: int) -> None:
+        width, height = Image.open(picture).size
+        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=picture.read_bytes())
+        self._append(
+            "mean", [_event(step, Summary(value=[Summary.Value(tag=f"4_figures/{picture.stem}", image=image)]))]
+        )
+
+    def _write_curves(self, name: str, runs: list[Run]) -> None:
+        """The mean of `runs` at each new step that all of them have reached."""
+        rows = [run.points_after(self.written[name]) for run in runs]
+        events = []
+        for step in sorted(set.intersection(*map(set, rows))) if rows else ():
+            means = {curve: np.mean([row[step][curve] for row in rows]) for curve in rows[0][step]}
+            values = [
+                Summary.Value(tag=self.tags.get(curve, f"3_{curve}"), simple_value=mean)
+                for curve, mean in means.items()
+                if math.isfinite(mean) and (curve in self.tags or curve.startswith("units/"))
+            ]
+            events.append(_event(step, Summary(value=values)))
+            self.written[name] = step
+        if events:
+            self._append(name, events)
+
+    def _append(self, name: str, events: list[Event]) -> None:
+        with (self.path / name / self.file_name).open("ab") as file:
+            for event in events:
+                RecordWriter(file).write(event.SerializeToString())
+
+
+def _event(step: int, summary: Summary) -> Event:
+    return Event(wall_time=time.time(), step=step, summary=summary)
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.") if key != "plant" else {}
+        else:
+            flat[f"{prefix}{key}"] = value if isinstance(value, bool | int | float) else str(value)
+    return flat

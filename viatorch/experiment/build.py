@@ -1,0 +1,66 @@
+"""Turn a config into modules. Unlike Hydra's `instantiate`, this names the key at fault, and can refuse a class."""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from viatorch.experiment.errors import ConfigError
+from viatorch.jit import Compilable
+
+Allowed = Collection[str | type] | None  # beside viatorch's own modules; None allows any class
+
+
+def build(node: dict[str, Any], key: str, allow: Allowed, seed: int = 0) -> Any:
+    """The module that `node` describes, in float64. `seed` is for a module that starts from random weights."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return _build(node, key, allow)
+    finally:
+        torch.set_default_dtype(dtype)
+
+
+def name_of(target: str | type) -> str:
+    return target if isinstance(target, str) else f"{target.__module__}.{target.__qualname__}"
+
+
+def _build(node: Any, key: str, allow: Allowed) -> Any:
+    if not isinstance(node, dict) or "_target_" not in node:
+        return node
+    cls = _find(node["_target_"], f"{key}._target_", allow)
+    arguments = {name: _build(value, f"{key}.{name}", allow) for name, value in node.items() if name != "_target_"}
+    if isinstance(env_id := arguments.get("id"), str) and ":" in env_id and not (allow is None or env_id in allow):
+        raise _refusal(f"{key}.id", env_id)  # Gymnasium would import the module before the colon
+    try:
+        return cls(**arguments)
+    except (TypeError, ValueError) as error:
+        if unknown := re.search(r"unexpected keyword argument '(.*?)'", str(error)):
+            raise ConfigError(f"{key}.{unknown[1]} is not a key of {cls.__name__}") from error
+        names_a_key = str(error).partition(" ")[0] in {*arguments, *inspect.signature(cls).parameters}
+        raise ConfigError(f"{key}{'.' if names_a_key else ': '}{error}") from error
+
+
+def _find(target: Any, key: str, allow: Allowed) -> type:
+    given = {name_of(item): item for item in allow or ()}
+    if isinstance(cls := given.get(name_of(target) if isinstance(target, type) else str(target), target), type):
+        return cls
+    trusted = allow is None or target in given
+    if not trusted and not re.fullmatch(r"viatorch(\.[a-zA-Z]\w*)+", str(target)):
+        raise _refusal(key, target)
+    try:
+        cls = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise ConfigError(f"{key} names {target}, which cannot be imported: {error}") from error
+    if not trusted and not (inspect.isclass(cls) and issubclass(cls, Compilable) and "#" not in cls._key):
+        raise _refusal(key, target)
+    return cls
+
+
+def _refusal(key: str, name: Any) -> ConfigError:
+    return ConfigError(f"{key} names {name}, which is not part of viatorch. If you trust it, pass allow=['{name}']")

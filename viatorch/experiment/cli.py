@@ -1,0 +1,51 @@
+"""The command: `python train.py`, or `viatorch` once installed."""
+
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import hydra
+import torch
+import yaml
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from viatorch.experiment.commands import run
+from viatorch.experiment.config import explain
+from viatorch.experiment.errors import ExperimentError
+from viatorch.experiment.stopping import Terminated
+
+
+@hydra.main(config_path="pkg://viatorch.conf", config_name="config", version_base="1.3")
+def task(config: DictConfig) -> float:
+    """Returns the mean score, which Hydra's sweepers can maximise."""
+    torch.set_num_threads(1)  # the runs are the threads
+    return run(config)
+
+
+def main() -> None:
+    traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handlers below
+    try:
+        if sys.argv[1:2] == ["compare"]:
+            from viatorch.experiment.compare import main as compare
+
+            compare(sys.argv[2:])
+        else:
+            task()
+    except KeyboardInterrupt as stop:
+        number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
+        _exit(128 + number, "Stopped.", *getattr(stop, "__notes__", ()))
+    except (ExperimentError, HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError, OSError) as error:
+        if traceback:
+            raise
+        _exit(1, "error:", " ".join(str(error if isinstance(error, ExperimentError) else explain(error)).split()))
+
+
+def _exit(status: int, *message: Any) -> NoReturn:
+    """Everything is saved by now, and a worker may still be compiling: do not wait for it."""
+    sys.stdout.flush()
+    print(*message, file=sys.stderr, flush=True)
+    os._exit(status)

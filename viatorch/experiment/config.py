@@ -1,0 +1,189 @@
+"""From Hydra's composed config to checked settings."""
+
+import dataclasses
+import difflib
+import math
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, get_type_hints
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigSource
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from viatorch.agents.agent import Engine
+from viatorch.checks import Count, NonNegative, Whole, convert
+from viatorch.experiment.build import build
+from viatorch.experiment.errors import ConfigError
+from viatorch.plants import Plant, PlantSpec
+
+COMMAND_KEYS = ("resume", "allow", "experiment", "hydra")  # they say what to do, and are not stored with a run
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A resolved config, as a run folder stores it. `docs/runs.md` explains each key."""
+
+    agent_name: str
+    seed: Whole
+    num_runs: Count
+    trials: Count | None
+    steps: Count | None
+    log_every: Count | None
+    check_every: Count | None
+    restart_after: Count | None
+    restart_at_bump: bool
+    engine: Engine
+    threads: Count | None
+    figures: bool
+    checkpoint_seconds: NonNegative
+    env: dict[str, Any]
+    agent: dict[str, Any]
+
+    @classmethod
+    def check(cls, values: dict[str, Any]) -> "Settings":
+        types = get_type_hints(cls, include_extras=True)
+        for key in values.keys() - types.keys():
+            raise unknown_key(key)
+        for key in types.keys() - values.keys():
+            raise ConfigError(f"{key} is missing")
+        try:
+            settings = cls(**{key: convert(key, value, types[key]) for key, value in values.items()})
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        if (settings.trials is None) == (settings.steps is None):
+            raise ConfigError("trials or steps should be set, and not both")
+        return settings
+
+    @property
+    def unit(self) -> str:
+        """What the length, `log_every` and `check_every` count."""
+        return "trials" if self.trials else "steps"
+
+    @property
+    def length(self) -> int:
+        return self.trials or self.steps or 0
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.num_runs)
+
+
+def compose(overrides: Sequence[str]) -> DictConfig:
+    """What the command would compose. Hydra's own `compose` cannot be used inside another Hydra application."""
+    setup_globals()
+    loader = ConfigLoaderImpl(create_config_search_path("pkg://viatorch.conf"))
+    try:
+        return loader.load_configuration("config", list(overrides), RunMode.RUN)
+    except HydraException as error:
+        raise explain(error) from error
+
+
+def settings_for(agent_name: str, *overrides: str) -> Settings:
+    """The settings of the command `agent=AGENT_NAME OVERRIDES...`."""
+    return settle(compose([f"agent={agent_name}", *overrides]), agent_name, overridden_keys(overrides))
+
+
+def settle(config: DictConfig, agent_name: str, overridden: Collection[str], plant: Plant | None = None) -> Settings:
+    """Resolve and check `config`. The agent's keys may refer to `plant`, which is built from `env` unless given."""
+    config = config.copy()
+    with open_dict(config):
+        for key in COMMAND_KEYS:
+            config.pop(key, None)
+        for given, other in ("trials", "steps"), ("steps", "trials"):
+            if given in overridden and other not in overridden and config[other]:  # the agent's default gives way
+                config[other] = None
+                config.check_every = config.check_every if "check_every" in overridden else None
+        plant = plant or build_plant(resolved(config.env), None)
+        config.plant = _describe(plant.spec)
+    values = resolved(config)
+    del values["plant"]
+    settings = Settings.check({"agent_name": agent_name, **values})
+    if settings.trials and plant.resumable and not (plant.horizon or settings.restart_after):
+        raise ConfigError("trials does not apply to a continuing task: set steps")
+    points, multiple = (100 if plant.resumable else 10), settings.check_every or 1  # tests in Python are slow
+    default = math.ceil(settings.length / points / multiple) * multiple
+    return dataclasses.replace(settings, log_every=settings.log_every or default)
+
+
+def build_plant(node: dict[str, Any], allow: Any, seed: int = 0) -> Plant:
+    plant = build(node, "env", allow, seed)
+    if not isinstance(plant, Plant):
+        raise ConfigError(f"env._target_ should name a subclass of viatorch.plants.Plant, not {type(plant).__name__}")
+    return plant
+
+
+def resolved(node: Any) -> Any:
+    try:
+        return OmegaConf.to_container(node, resolve=True, throw_on_missing=True) if OmegaConf.is_config(node) else node
+    except MissingMandatoryValue as error:
+        raise ConfigError(f"{error.full_key} needs a value") from None
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def overridden_keys(overrides: Sequence[str]) -> list[str]:
+    return [override.partition("=")[0].lstrip("+~") for override in overrides]
+
+
+def unknown_key(key: str) -> ConfigError:
+    near = difflib.get_close_matches(str(key), [field.name for field in dataclasses.fields(Settings)], 1)
+    return ConfigError(f"{key} is not a key; " + (f"did you mean {near[0]}?" if near else "`--cfg job` lists them"))
+
+
+def explain(error: BaseException) -> ConfigError:
+    """One line from an error of Hydra's or of the YAML parser's."""
+    text = str(error) or str(error.__cause__)
+    if key := re.match(r"Could not override '(.*?)'\.\n", text):
+        return unknown_key(key[1])
+    if choice := re.search(r"Could not find '(\w+)/(.*?)'\s+Available options in .*?:\n((\t.*\n)+)", text):
+        return ConfigError(f"{choice[1]} should be one of {', '.join(choice[3].split())}, not {choice[2]}")
+    return ConfigError(" ".join(text.partition("\nSee https")[0].partition("Config search path")[0].split()))
+
+
+def _describe(spec: PlantSpec) -> dict[str, Any]:
+    actions = list(zip(spec.action_low, spec.action_high, strict=True))
+    return dataclasses.asdict(spec) | {
+        "features": spec.features,
+        "actions": spec.actions,
+        "range": [high - low for low, high in zip(spec.low, spec.high, strict=True)],
+        "action_range": [high - low for low, high in actions],
+        "action_centre": [(low + high) / 2 for low, high in actions],
+    }
+
+
+def _times(value: Any, factor: float) -> Any:
+    """${times:VALUE,FACTOR}, of a number or a list."""
+    return [item * factor for item in value] if OmegaConf.is_list(value) else value * factor
+
+
+def _per_sample(change: float, _root_: DictConfig) -> float:
+    """${per_sample:CHANGE}: the rate that makes this change in one sample."""
+    return change / _root_.plant.dt
+
+
+def _radii(units: int, _root_: DictConfig) -> list[float]:
+    """${radii:UNITS}: radii at which about this many units fill the plant's ranges."""
+    return _times(_root_.plant.range, units ** (-1 / _root_.plant.features))
+
+
+def _boxes(boxes: int, _root_: DictConfig) -> list[int]:
+    """${boxes:BOXES}: the finest even grid with at most this many boxes. The first features get the odd splits."""
+    counts = [1] * _root_.plant.features
+    while math.prod(counts) // (least := min(counts)) * (least + 1) <= boxes:
+        counts[counts.index(least)] += 1
+    return counts
+
+
+for _resolver in _times, _per_sample, _radii, _boxes:
+    OmegaConf.register_new_resolver(_resolver.__name__[1:], _resolver, replace=True)
+
+# Hydra misses a `# @package` line behind the byte-order mark that Windows editors write, and misplaces the whole file.
+_read_header = ConfigSource._get_header_dict
+ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.removeprefix("\ufeff")))  # type: ignore

@@ -1,0 +1,120 @@
+"""The one loop that joins an agent to a plant: for training, and for noise-free episodes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from viatorch.agents.agent import Agent, Engine
+from viatorch.jit import Compilable, is_vector, rule
+from viatorch.plants import Episode, Outcome, Plant, PlantError
+
+STEPS, TRIALS, DECISIONS, GOALS, BUMPS, AGE = range(6)  # totals over training; AGE is the episode's samples so far
+NEVER = 2**62
+
+
+class Loop(Compilable):
+    """Training can stop after any sample and go on later, with the same result.
+
+    Args:
+        restart_after, restart_at_bump: end training episodes sooner than the plant does. A bump is then terminal.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        plant: Plant,
+        engine: Engine = "compiled",
+        restart_after: int | None = None,
+        restart_at_bump: bool = False,
+    ) -> None:
+        super().__init__()
+        agent.require_sizes(state=(plant.spec.features, agent.plant.features))
+        agent.require_sizes(action=(plant.spec.actions, agent.plant.actions))
+        self.agent, self.plant, self.engine = agent, plant, engine
+        self.horizon, self.restart_at_bump = min(plant.horizon or NEVER, restart_after or NEVER), restart_at_bump
+        self.counts = nn.Buffer(torch.zeros(6, dtype=torch.long))
+        self.rewards = nn.Buffer(torch.zeros(2, dtype=torch.float64))  # the sum of all, and of finished episodes'
+
+    def call(self, name: str) -> Callable[..., Any]:
+        """Rule `name` in this loop's engine."""
+        return self.compiled(name) if self.engine == "compiled" else getattr(self, name)
+
+    @rule
+    def begin(self, rng: Generator) -> None:
+        self.plant.reset(rng)
+        self.require_finite_state()
+        self.agent.reset()
+        self.agent.observe(self.plant.state)
+
+    @rule
+    def require_finite_state(self) -> None:
+        if not is_vector(self.plant.state, len(self.plant.state)):
+            raise PlantError("the plant's state is not finite")
+
+    @rule
+    def sample(self) -> Outcome:
+        """Apply the agent's action, and show the agent the new state."""
+        if not is_vector(self.agent.action, len(self.agent.action)):
+            raise FloatingPointError("learning has diverged: the action is not finite; try a lower learning rate")
+        outcome = self.plant.step(self.agent.action)
+        self.require_finite_state()
+        if not math.isfinite(outcome.reward):
+            raise PlantError("the plant's reward is not finite")
+        self.agent.observe(self.plant.state)
+        return outcome
+
+    @rule
+    def train_until(self, steps: int, trials: int, rng: Generator) -> bool:
+        """Train until either total is reached. Returns early, and true, if the agent needs its upkeep."""
+        counts, state = self.counts, self.plant.state
+        while not self.agent.needs_upkeep():
+            if counts[STEPS] >= steps or counts[TRIALS] >= trials:
+                return False
+            if counts[AGE] == 0:
+                self.begin(rng)
+            decided = self.agent.act(state, rng)
+            reward, terminated, truncated, goal, bump = self.sample()
+            terminated = bool(terminated or (bump and self.restart_at_bump))
+            over = bool(terminated or truncated or counts[AGE] + 1 >= self.horizon)
+            self.agent.learn(state, Outcome(float(reward), terminated, truncated, goal, bump), over)
+            counts[STEPS] += 1
+            counts[TRIALS] += over
+            counts[DECISIONS] += decided
+            counts[GOALS] += goal
+            counts[BUMPS] += bump
+            counts[AGE] = 0 if over else counts[AGE] + 1
+            self.rewards[0] += reward
+            if over:
+                self.rewards[1] = self.rewards[0]
+        return True
+
+    @rule
+    def record(self, states: Tensor, actions: Tensor, events: Tensor, rng: Generator, noise: Generator | None) -> int:
+        """Play one episode without learning. Returns its length."""
+        self.begin(rng)
+        states[0].copy_(self.plant.state)
+        for t in range(len(actions)):
+            row = events[t]
+            row[3] = self.agent.act(self.plant.state, noise)
+            self.agent.mark(row[4:])
+            actions[t].copy_(self.agent.action)
+            outcome = self.sample()
+            states[t + 1].copy_(self.plant.state)
+            row[0], row[1], row[2] = outcome.reward, outcome.goal, outcome.bump
+            if outcome.terminated or outcome.truncated:
+                return t + 1
+        return len(actions)
+
+    def play(self, rng: Generator, noisy: bool = False) -> Episode:
+        """One episode without learning. It disturbs the episode under way, so call it on a copy of a training loop."""
+        steps, spec = self.plant.test_steps, self.plant.spec
+        arrays = np.zeros((steps + 1, spec.features)), np.zeros((steps, spec.actions)), np.zeros((steps, 6))
+        length = self.call("record")(*map(torch.from_numpy, arrays), rng, rng if noisy else None)
+        states, actions, events = arrays[0][: length + 1], arrays[1][:length], arrays[2][:length]
+        goal, bump, decided = events[:, 1:4].T > 0
+        return Episode(states, actions, events[:, 0], goal, bump, decided, events[:, 4:])

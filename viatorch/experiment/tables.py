@@ -1,0 +1,42 @@
+"""Tables that read well in a terminal and as Markdown."""
+
+import math
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+JERKS = ("swing_jerk", "peak_jerk", "balance_jerk")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    cells = [[cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return "-"
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
+    return re.sub(r"([|<`\\])", r"\\\1", " ".join(str(value).split()))
+
+
+def median(runs: list[dict[str, Any]], key: str) -> float:
+    """A run that has no such figure, say because it never succeeded, counts as the worst."""
+    return statistics.median(math.inf if run[key] is None else run[key] for run in runs)
+
+
+def runs_table(summary: dict[str, Any], score_name: str) -> str:
+    runs = summary["runs"]
+    keys = ["score", "solved", "bumps", "first_success_steps"] + [
+        key for key in JERKS if runs[0]["peak_jerk"] is not None
+    ]
+    medians = [f"{sum(r[key] for r in runs)} of {len(runs)}" if key == "solved" else median(runs, key) for key in keys]
+    rows = [[str(run["seed"]), *(run[key] for key in keys)] for run in runs] + [["median", *medians]]
+    times = f"Trained in {summary['train_seconds']:.1f} s ({summary['train_cpu_seconds']:.2f} s of CPU in learning)."
+    return table(["seed", score_name, *(key.replace("_", " ") for key in keys[1:])], rows) + "\n" + times
