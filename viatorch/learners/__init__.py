@@ -3,11 +3,17 @@
 from viatorch.learners.actor import PerturbedActor, ViaPointActor
 from viatorch.learners.box_critic import BoxCritic
 from viatorch.learners.critic import TDCritic
+from viatorch.learners.local_actor_critic import LocalActorCritic
+from viatorch.learners.local_features import LocalFeatures
 from viatorch.learners.local_linear import LocalLinearGaussian
+from viatorch.learners.local_models import LocalModels
 
 __all__ = [
     "BoxCritic",
+    "LocalActorCritic",
+    "LocalFeatures",
     "LocalLinearGaussian",
+    "LocalModels",
     "PerturbedActor",
     "TDCritic",
     "ViaPointActor",

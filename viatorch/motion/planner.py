@@ -79,6 +79,17 @@ class Planner(Compilable):
         curve[0], curve[1], curve[2], curve[3], curve[4], curve[5] = x0, v0, a0, c3, c4, c5
 
     @rule
+    def glide(self, i: int, acceleration: float) -> None:
+        """`aim` at a via-point with nothing fixed beyond it, placed so that the curve arrives with this acceleration.
+
+        The least jerk then has no jerk or snap at the via-point. The acceleration moves straight from its present
+        value to the new one, with a gap that shrinks as the cube of the time left.
+        """
+        t, v0, a0 = int(self.clock[1]) * self.dt, float(self.motion[VELOCITY, i]), float(self.motion[ACCELERATION, i])
+        distance = t * (v0 + t * (0.2 * a0 + 0.3 * acceleration))
+        self.aim(i, distance, v0 + t * (a0 + 3 * acceleration) / 4, acceleration)
+
+    @rule
     def plan(self, via: Tensor, tentative: Tensor) -> None:
         """Eqs 4-7: head for one via-point, as if to stop at a second. Each is (mean velocity..., duration)."""
         t1, t2 = self.begin(float(via[self.dimensions])), float(tentative[self.dimensions])
