@@ -1,7 +1,9 @@
 """Critics, actors and local controllers: the TD and LMS rules."""
 
 from viatorch.learners.actor import PerturbedActor, ViaPointActor
+from viatorch.learners.box_actor_critic import BoxActorCritic
 from viatorch.learners.box_critic import BoxCritic
+from viatorch.learners.box_features import BoxFeatures
 from viatorch.learners.critic import TDCritic
 from viatorch.learners.local_actor_critic import LocalActorCritic
 from viatorch.learners.local_features import LocalFeatures
@@ -9,7 +11,9 @@ from viatorch.learners.local_linear import LocalLinearGaussian
 from viatorch.learners.local_models import LocalModels
 
 __all__ = [
+    "BoxActorCritic",
     "BoxCritic",
+    "BoxFeatures",
     "LocalActorCritic",
     "LocalFeatures",
     "LocalLinearGaussian",
