@@ -27,6 +27,7 @@ agent:
     p_min: -20
     p_max: 10
     max_units: 100_000
+    negligible: 1e-8
   actor:
     _target_: viatorch.PerturbedActor
     in_features: ${plant.features}
@@ -41,3 +42,4 @@ agent:
     noise: 2.0  # open
     initial: 0.0
     max_units: 100_000
+    negligible: 1e-8

@@ -27,6 +27,7 @@ agent:
     p_min: -20  # open: the worst and the best reward, over 1 - gamma
     p_max: 10
     max_units: 100_000
+    negligible: 1e-8
   actor:
     _target_: viatorch.ViaPointActor
     in_features: ${plant.features}
@@ -43,6 +44,7 @@ agent:
     velocity_noise: 1.2  # open
     duration_noise: 0.2  # open
     max_units: 100_000
+    negligible: 1e-8
   planner:
     _target_: viatorch.Planner
     dimensions: ${plant.actions}

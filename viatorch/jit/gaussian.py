@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from viatorch.jit.functions import inline, kernel, operation
-from viatorch.jit.lanes import WIDTH, full, keep_below, lane_numbers, least, load, store, total
+from viatorch.jit.lanes import WIDTH, full, keep_below, lane_numbers, lanes_up_to, least, load, store, total
 
 BLOCK = WIDTH
+SCALE, AT, PERIOD, TURNS = range(4)  # of a feature: 1 / radius; the input and the period, in radii; 1 / that period
 FAR = 1e300  # stands in for a distance that overflows, and for that of an empty slot
 
 
@@ -28,11 +30,10 @@ def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor)
 
 
 @inline
-def _offset(centre: Any, at: float, period: float) -> Any:
-    offset = centre - at
-    if period > 0:
-        return offset - round(offset * (1 / period)) * period
-    return offset
+def _offset(centre: Any, feature: Any) -> Any:
+    """From the input to `centre` in one feature, in radii, by the shorter way round."""
+    offset = centre * feature[SCALE] - feature[AT]
+    return offset - round(offset * feature[TURNS]) * feature[PERIOD] if feature[PERIOD] > 0 else offset
 
 
 @inline
@@ -45,49 +46,74 @@ def _gaussian(excess: Any) -> Any:
     return y
 
 
+@inline
+def _box_gaps(size: int, query: Any, boxes: Any) -> float:
+    """Write the squared distance to each block's box into the scratch row of `boxes`. Returns the least."""
+    count, closest = (size + BLOCK - 1) // BLOCK, full(FAR)
+    for first in range(0, count, WIDTH):
+        gap = full(0.0)
+        for i in range(len(query)):
+            low, high = load(boxes[0, i], first), load(boxes[1, i], first)
+            outside = abs(_offset((low + high) * 0.5, query[i])) - (high - low) * (0.5 * query[i, SCALE])
+            gap = gap + keep_below(full(0.0), outside, 0.0, outside * outside)
+        gap = keep_below(keep_below(gap, gap, FAR, FAR), lane_numbers(), count - first, 2 * FAR)
+        closest = keep_below(gap, gap, closest, closest)
+        store(boxes[2, 0], first, gap)
+    return least(closest)
+
+
+@inline
+def _distance(block: int, size: int, query: Any, centres: Any) -> Any:
+    """The squared distance to each unit of one block."""
+    first, distance = block * BLOCK, full(0.0)
+    for i in range(len(query)):
+        offset = _offset(load(centres[i], first), query[i])
+        distance = distance + offset * offset
+    distance = keep_below(distance, distance, FAR, FAR)
+    return distance if first + BLOCK <= size else keep_below(distance, lane_numbers(), size - first, 2 * FAR)
+
+
+@inline
+def _within(reach: float, size: int, boxes: Any, blocks: Any) -> int:
+    """List the blocks whose boxes are within `reach`. Returns how many."""
+    found = 0
+    for first in range(0, (size + BLOCK - 1) // BLOCK, WIDTH):
+        lanes = lanes_up_to(load(boxes[2, 0], first), reach)
+        while lanes:
+            blocks[found] = first + trailing_zeros(lanes)
+            found, lanes = found + 1, lanes & (lanes - 1)
+    return found
+
+
 def _sparse_basis(
     x: Any, centres: Any, size: int, radius: Any, period: Any, boxes: Any, cutoff: float, blocks: Any, basis: Any
 ) -> tuple[int, float]:
-    count, gaps = (size + BLOCK - 1) // BLOCK, boxes[2, 0]
-    closest = full(FAR)
-    for first in range(0, count, WIDTH):  # the squared distance to each block's box
-        gap = full(0.0)
-        for i in range(len(x)):
-            low, high = load(boxes[0, i], first), load(boxes[1, i], first)
-            outside = (abs(_offset((low + high) * 0.5, x[i], period[i])) - (high - low) * 0.5) * (1 / radius[i])
-            gap = gap + keep_below(full(0.0), outside, 0.0, outside * outside)
-        gap = keep_below(keep_below(gap, gap, FAR, FAR), lane_numbers(), count - first, FAR)
-        closest = keep_below(gap, gap, closest, closest)
-        store(gaps, first, gap)
+    query = boxes[2, :, -4:]
+    for i in range(len(x)):
+        scale = 1 / float(radius[i])
+        query[i, SCALE], query[i, AT], query[i, PERIOD] = scale, x[i] * scale, period[i] * scale
+        query[i, TURNS] = 1 / query[i, PERIOD]
 
-    # The closest boxes give a bound on the nearest unit. A second sweep adds the boxes within `cutoff` of that.
-    live, searched, reach, nearest = 0, -1.0, least(closest), full(FAR)
+    # The closest boxes give a bound on the nearest unit, and the boxes within that bound hold it.
+    reach, searched, nearest = _box_gaps(size, query, boxes), -1.0, full(FAR)
     for _ in range(2):
-        done = live
-        for block in range(count):
-            if live < count:
-                blocks[live] = block
-            live += (gaps[block] > searched) & (gaps[block] <= reach)
-        for j in range(done, live):
-            first, distance = blocks[j] * BLOCK, full(0.0)
-            for i in range(len(x)):
-                scaled = _offset(load(centres[i], first), x[i], period[i]) * (1 / radius[i])
-                distance = distance + scaled * scaled
-            distance = keep_below(keep_below(distance, distance, FAR, FAR), lane_numbers(), size - first, 2 * FAR)
-            nearest = keep_below(distance, distance, nearest, nearest)
-            store(basis, j * BLOCK, distance)
-        searched, reach = reach, least(nearest) + cutoff
+        for j in range(_within(reach, size, boxes, blocks)):
+            if boxes[2, 0, blocks[j]] > searched:
+                distance = _distance(blocks[j], size, query, centres)
+                nearest = keep_below(distance, distance, nearest, nearest)
+        searched, reach = reach, least(nearest)
 
-    shift, summed = least(nearest), full(0.0)
+    live, summed = _within(reach + cutoff, size, boxes, blocks), full(0.0)
+    ahead = _distance(blocks[0], size, query, centres) - reach
     for j in range(live):
-        excess = load(basis, j * BLOCK) - shift
+        excess, ahead = ahead, _distance(blocks[min(j + 1, live - 1)], size, query, centres) - reach
         activation = keep_below(_gaussian(excess), excess, cutoff, 0.0)
         summed = summed + activation
         store(basis, j * BLOCK, activation)
     scale = 1 / total(summed)
     for j in range(live):
         store(basis, j * BLOCK, load(basis, j * BLOCK) * scale)
-    return live, shift
+    return live, reach
 
 
 @operation(_sparse_basis, forceinline=False, _nrt=False)
@@ -116,10 +142,10 @@ def sparse_basis(
 
 
 def _sparse_dot(weight: Any, blocks: Any, basis: Any) -> float:
-    summed = full(0.0)
-    for j in range(len(blocks)):
-        summed = summed + load(weight, blocks[j] * BLOCK) * load(basis, j * BLOCK)
-    return total(summed)
+    summed = other = full(0.0)
+    for j in range(len(blocks)):  # two sums in turn, so that each addition need not wait for the last
+        summed, other = other, summed + load(weight, blocks[j] * BLOCK) * load(basis, j * BLOCK)
+    return total(summed + other)
 
 
 @operation(_sparse_dot, _nrt=False)
@@ -153,7 +179,7 @@ def evaluate(size: int, x: Any, centres: Any, radius: Any, period: Any, boxes: A
 def bounding_boxes(centres: Tensor, size: int) -> Tensor:
     """The `boxes` of `sparse_basis`. An empty block has its corners at +inf and -inf."""
     features, capacity = centres.shape
-    boxes = torch.zeros(3, features, math.ceil(capacity / BLOCK / WIDTH) * WIDTH, dtype=torch.float64)
+    boxes = torch.zeros(3, features, math.ceil(capacity / BLOCK / WIDTH) * WIDTH + WIDTH, dtype=torch.float64)
     for side, (empty, extreme) in enumerate([(math.inf, torch.amin), (-math.inf, torch.amax)]):
         padded = torch.full((features, boxes.shape[2] * BLOCK), empty, dtype=torch.float64)
         padded[:, :size] = centres[:, :size]

@@ -68,6 +68,14 @@ def keep_below(value: Any, key: Any, limit: Any, otherwise: Any) -> Any:
     """`value` in the lanes where `key < limit`, and `otherwise` in the rest."""
 
 
+def lanes_up_to(vector: Any, limit: Any) -> Any:
+    """An integer with a bit set for each lane that is at most `limit`."""
+
+
+def _lanes_up_to(builder: Any, vector: Any, limit: Any) -> Any:
+    return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", vector, limit), ir.IntType(WIDTH)), ir.IntType(64))
+
+
 def total(vector: Any) -> Any:
     """The sum of the lanes."""
 
@@ -83,6 +91,7 @@ _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
 _define(abs, lambda builder, a: _llvm(builder, "fabs", _VECTOR, a))
 _define(round, lambda builder, a: _llvm(builder, "rint", _VECTOR, a))
 _define(keep_below, lambda builder, a, key, limit, b: builder.select(builder.fcmp_ordered("<", key, limit), a, b))
+_define(lanes_up_to, _lanes_up_to, types.int64)
 _define(total, lambda b, a: _llvm(b, "vector.reduce.fadd", _VECTOR.element, _VECTOR.element(0), a), types.float64)
 _define(least, lambda builder, a: _llvm(builder, "vector.reduce.fmin", _VECTOR.element, a), types.float64)
 

@@ -254,11 +254,11 @@ class AGSBF(Compilable):
 
     # Growth
 
-    def reserve(self, units: int = 1) -> None:
-        """Make room for this many more units."""
-        needed = self.num_units + units
-        if needed > self.centres.shape[1]:
-            self._resize(math.ceil(max(needed * 9 / 8, needed + 4 * BLOCK) / BLOCK) * BLOCK)
+    def reserve(self, units: int | None = None) -> None:
+        """Make room for this many more units. By default, grow by an eighth if the network is full."""
+        size, capacity = self.num_units, self.centres.shape[1]
+        if size + (units or 1) > capacity:
+            self._resize(math.ceil((size + (units or max(size // 8, 4 * BLOCK))) / BLOCK) * BLOCK)
             self._reindex()
 
     def sort_units(self) -> Tensor:

@@ -10,7 +10,7 @@ from viatorch.checks import Count, Finite, Fraction, NonNegative, Positive, chec
 from viatorch.jit import Compilable, clip, decay_, is_vector, rule
 from viatorch.layers.agsbf import AGSBF, Radius
 
-NEGLIGIBLE = 1e-9  # skipping activations below this share of the largest moves a learner's output by about 1e-7
+NEGLIGIBLE = 1e-10  # a learner's rules skip activations below this share of the largest
 
 
 class TracedAGSBF(AGSBF):
