@@ -16,7 +16,8 @@ AGENTS = sorted(path.stem for path in (ROOT / "conf" / "agent").glob("*.yaml"))
 
 def run_in(folder, agent, *overrides, resume=False):
     """Train as the command does, in this process. Returns the summary."""
-    return execute(settings_for(agent, "figures=false", *overrides), RunFolder(folder), resume)
+    execute(settings_for(agent, "figures=false", *overrides), RunFolder(folder), resume)
+    return RunFolder(folder).read_summary()
 
 
 def short(agent):

@@ -105,14 +105,16 @@ class Controller:
     @checked
     def __init__(self, agent: Agent, engine: Engine = "compiled") -> None:
         self._agent = agent = copy.deepcopy(agent).cpu()
-        self._state, self._action = np.zeros(agent.plant.features), agent.action.numpy()
+        plant = agent.plant
+        self._state, self._dtype = np.zeros(plant.features), np.dtype(plant.action_dtype)
+        self._action = agent.action.numpy().reshape(-1 if plant.action_shape is None else plant.action_shape)
         self._input = self._state if engine == "compiled" else torch.from_numpy(self._state)
         self._reset, self._respond = (
             agent.compiled(name).frozen() if engine == "compiled" else getattr(agent, name)
             for name in ("reset", "respond")
         )
         self.reset()
-        self._state[:] = np.add(agent.plant.low, agent.plant.high) / 2
+        self._state[:] = np.add(plant.low, plant.high) / 2
         self._respond(self._input)  # compile now, not inside the caller's loop
         self.reset()
 
@@ -120,8 +122,9 @@ class Controller:
         self._reset()
 
     def __call__(self, state: Any) -> np.ndarray:
-        if np.shape(state) != self._state.shape:
-            raise ValueError(f"state should have shape {self._state.shape}, not {tuple(np.shape(state))}")
-        self._state[:] = state.tolist() if isinstance(state, Tensor) else state
+        state = np.asarray(state.detach().cpu() if isinstance(state, Tensor) else state)
+        if state.size != self._state.size:
+            raise ValueError(f"state should have shape {self._state.shape}, not {state.shape}")
+        self._state[:] = state.ravel()
         self._respond(self._input)
-        return self._action.copy()
+        return self._action.astype(self._dtype)

@@ -1,5 +1,6 @@
 """A user's Gymnasium environment as a plant."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -68,11 +69,12 @@ class GymPlant(Plant):
             threshold=env.spec.reward_threshold if env.spec else None,
         )
         self.env: Any = env
+        space: Any = env.action_space
+        self.spec = dataclasses.replace(self.spec, action_shape=list(space.shape), action_dtype=space.dtype.name)
         self.command = torch.zeros(len(action_lows), dtype=torch.float64)
         self.reply = torch.zeros(3, dtype=torch.float64)  # reward, terminated, truncated
         self.lowest, self.highest = (torch.tensor(bound, dtype=torch.float64) for bound in (action_lows, action_highs))
-        self._arrays = self.state.numpy(), self.command.numpy().reshape(self.env.action_space.shape), self.reply.numpy()
-        self._action_type = self.env.action_space.dtype
+        self._arrays = self.state.numpy(), self.command.numpy().reshape(space.shape), self.reply.numpy()
         self._callback = Callback(self._serve)
         self.address = address_of(self._callback)
 
@@ -93,7 +95,7 @@ class GymPlant(Plant):
         state, command, reply = self._arrays
         try:
             if request == STEP:
-                seen, reward, reply[1], reply[2], _ = self.env.step(command.astype(self._action_type))
+                seen, reward, reply[1], reply[2], _ = self.env.step(command.astype(self.spec.action_dtype))
                 reply[:1] = reward
             else:
                 seen, _ = self.env.reset(seed=request)

@@ -9,7 +9,6 @@ import math
 import shutil
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,7 +17,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from viatorch.experiment.config import Settings
+from viatorch.experiment.config import Settings, flatten
 from viatorch.experiment.run import Run
 
 
@@ -37,7 +36,7 @@ class Board:
         for name in self.written:
             (path / name).mkdir(parents=True)
             self._append(name, [Event(wall_time=time.time(), file_version="brain.Event:2")])
-        self._append("mean", [_event(0, hparams.hparams_pb(_flatten(vars(settings)), trial_id=path.parent.name))])
+        self._append("mean", [_event(0, hparams.hparams_pb(flatten(vars(settings)), trial_id=path.parent.name))])
         self.update(runs)
 
     def update(self, runs: list[Run]) -> None:
@@ -77,13 +76,3 @@ class Board:
 
 def _event(step: int, summary: Summary) -> Event:
     return Event(wall_time=time.time(), step=step, summary=summary)
-
-
-def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{key}.") if key != "plant" else {}
-        else:
-            flat[f"{prefix}{key}"] = value if isinstance(value, bool | int | float) else str(value)
-    return flat

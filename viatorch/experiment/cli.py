@@ -3,12 +3,14 @@
 import os
 import signal
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import hydra
 import torch
 import yaml
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
@@ -17,35 +19,45 @@ from viatorch.experiment.config import explain
 from viatorch.experiment.errors import ExperimentError
 from viatorch.experiment.stopping import Terminated
 
+TRACEBACK = os.environ.get("HYDRA_FULL_ERROR") == "1"
+
 
 @hydra.main(config_path="pkg://viatorch.conf", config_name="config", version_base="1.3")
 def task(config: DictConfig) -> float:
     """Returns the mean score, which Hydra's sweepers can maximise."""
     torch.set_num_threads(1)  # the runs are the threads
-    return run(config)
+    try:
+        return run(config)
+    except ExperimentError as error:
+        if HydraConfig.get().mode == RunMode.RUN:  # a sweep goes on to its other jobs
+            _fail(error)
+        raise
 
 
 def main() -> None:
-    traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handlers below
     try:
         if sys.argv[1:2] == ["compare"]:
-            from viatorch.experiment.compare import main as compare
+            from viatorch.experiment.compare import main as compare  # Matplotlib is slow to import
 
             compare(sys.argv[2:])
         else:
             task()
     except KeyboardInterrupt as stop:
         number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
-        _exit(128 + number, "Stopped.", *getattr(stop, "__notes__", ()))
+        _exit(128 + number, " ".join(["Stopped.", *getattr(stop, "__notes__", ())]))
     except (ExperimentError, HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError, OSError) as error:
-        if traceback:
-            raise
-        _exit(1, "error:", " ".join(str(error if isinstance(error, ExperimentError) else explain(error)).split()))
+        _fail(error)
 
 
-def _exit(status: int, *message: Any) -> NoReturn:
+def _fail(error: Exception) -> NoReturn:
+    if TRACEBACK:
+        raise error
+    _exit(1, "error: " + " ".join(str(error if isinstance(error, ExperimentError) else explain(error)).splitlines()))
+
+
+def _exit(status: int, message: str) -> NoReturn:
     """Everything is saved by now, and a worker may still be compiling: do not wait for it."""
     sys.stdout.flush()
-    print(*message, file=sys.stderr, flush=True)
+    print(message, file=sys.stderr, flush=True)
     os._exit(status)

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import importlib
+import re
 import statistics
-from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -11,62 +12,78 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from viatorch.experiment.build import Allowed
-from viatorch.experiment.config import COMMAND_KEYS, Settings, overridden_keys, resolved, settle
-from viatorch.experiment.errors import ConfigError
+from viatorch.experiment.checkpoint import write_atomically
+from viatorch.experiment.config import Settings, overridden_keys, resolved, settings_for, settle
+from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.run import Run
 from viatorch.experiment.stopping import stop_on_sigterm
 from viatorch.experiment.tables import runs_table
-from viatorch.experiment.training import make_runs, raise_failures, train_in_folder
+from viatorch.experiment.training import make_runs, on_worker, raise_failures, train_in_folder
 
 MAY_CHANGE_ON_RESUME = ("trials", "steps", "engine", "threads", "figures", "checkpoint_seconds")
+PAPERS = ("miyamoto2004", "kimura1999")
 
 
 def run(config: DictConfig) -> float:
-    """Hydra's task. Returns the mean score, for a sweeper to maximise."""
+    """Hydra's task. Returns the mean score, for a sweeper to maximise; of an experiment, that of its first study."""
     hydra = HydraConfig.get()
-    overrides, folder = list(hydra.overrides.task), RunFolder(hydra.runtime.output_dir)
-    keys = overridden_keys(overrides)
+    overrides, new = list(hydra.overrides.task), RunFolder(hydra.runtime.output_dir)
+    folder = new if config.resume is None else RunFolder(str(config.resume))
     try:
         with stop_on_sigterm():
             if config.resume is not None:
-                return _resume(config, keys)
-            settings = settle(config, hydra.runtime.choices["agent"], keys)
-            return _mean_score(
-                execute(settings, folder, hydra.mode == RunMode.MULTIRUN and _requeued(folder, settings))
-            )
-    finally:
-        with contextlib.suppress(OSError):
-            Path(folder.path).rmdir()  # Hydra makes it even for a config that is then refused
-
-
-def execute(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed = None) -> dict[str, Any]:
-    runs = make_runs(settings, folder, allow)
-    try:
-        summary = train_in_folder(settings, runs, folder, resume)
+                runs = _resume(config, overrides, folder)
+            elif "experiment" in config:
+                runs = _start_experiment(resolved(config.experiment), overrides, folder)
+            else:
+                settings = settle(config, hydra.runtime.choices["agent"], overridden_keys(overrides))
+                runs = execute(settings, folder, hydra.mode == RunMode.MULTIRUN and _requeued(folder, settings))
+        return statistics.fmean(run.verdict["score"] for run in runs)
     except KeyboardInterrupt as stop:
         if folder.config.exists():
             stop.add_note(f"Go on with: resume={folder.path}")
         raise
+    finally:
+        with contextlib.suppress(OSError):
+            new.path.rmdir()  # Hydra makes it even for a config that is then refused
+
+
+def execute(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed = None) -> list[Run]:
+    """Train, and print the results."""
+    runs = make_runs(settings, folder, allow)
+    summary = train_in_folder(settings, runs, folder, resume)
     if summary["runs"]:
         print(runs_table(summary, runs[0].plant.score_name), f"Results: {folder.path}", sep="\n", flush=True)
     raise_failures(runs)
-    return summary
+    return runs
 
 
-def _resume(config: DictConfig, keys: list[str]) -> float:
-    folder = RunFolder(str(config.resume))
+def _resume(config: DictConfig, overrides: list[str], folder: RunFolder) -> list[Run]:
+    keys = [key for key in overridden_keys(overrides) if key not in ("resume", "allow")]
+    if fixed := [key for key in keys if key not in MAY_CHANGE_ON_RESUME]:
+        raise ConfigError(f"{fixed[0]} cannot change on resume; only {', '.join(MAY_CHANGE_ON_RESUME)} can")
+    changes = {key: resolved(config[key]) for key in keys}
+    allow = [config.allow] if isinstance(config.allow, str) else list(config.allow or ())
     stored = folder.read_config()
-    for key in keys:
-        if key not in (*MAY_CHANGE_ON_RESUME, *COMMAND_KEYS) or key == "experiment":
-            raise ConfigError(f"{key} cannot change on resume; only {', '.join(MAY_CHANGE_ON_RESUME)} can")
-    changes = {key: resolved(config[key]) for key in keys if key in MAY_CHANGE_ON_RESUME}
-    if "object" in stored.get("env", {}):
-        raise ConfigError(f"{folder.path} was trained on an object in Python, which the command cannot make again")
+    if "paper" not in stored:
+        return execute(_stored_settings(folder, changes), folder, True, allow)
+    if stored["paper"] not in PAPERS or not all(re.fullmatch(r"\w+", str(name)) for name in stored["studies"]):
+        raise FolderError(f"{folder.config} is not the config of one of viatorch's experiments")
+    studies = {name: _stored_settings(RunFolder(folder.path / name), changes) for name in stored["studies"]}
+    with folder.locked():
+        return _run_experiment(stored["paper"], studies, folder, allow)
+
+
+def _stored_settings(folder: RunFolder, changes: dict[str, Any]) -> Settings:
+    stored = folder.read_config()
     for unit in {"trials", "steps"} & changes.keys():
         if stored.get(unit) is None:
             raise ConfigError(f"{unit} is not what this run's length counts")
-    allow = [config.allow] if isinstance(config.allow, str) else list(config.allow or ())
-    return _mean_score(execute(Settings.check(stored | changes), folder, True, allow))
+    settings = Settings.check(stored | changes)
+    if "_target_" not in settings.env:
+        raise ConfigError(f"{folder.path} was trained on an object in Python, which the command cannot make again")
+    return settings
 
 
 def _requeued(folder: RunFolder, settings: Settings) -> bool:
@@ -76,5 +93,39 @@ def _requeued(folder: RunFolder, settings: Settings) -> bool:
     )
 
 
-def _mean_score(summary: dict[str, Any]) -> float:
-    return statistics.fmean(run["score"] for run in summary["runs"])
+def _start_experiment(experiment: dict[str, Any], overrides: list[str], folder: RunFolder) -> list[Run]:
+    """The user's own overrides, such as `num_runs=3`, apply to every study."""
+    keys = overridden_keys(overrides)
+    if chosen := {"agent", "env"} & set(keys):
+        raise ConfigError(f"{chosen.pop()} cannot be chosen for an experiment, which brings its own")
+    common = [override for override, key in zip(overrides, keys, strict=True) if not key.startswith("experiment")]
+    studies = {
+        name: settings_for(agent.removeprefix("agent="), *own, *common)
+        for name, (agent, *own) in experiment["studies"].items()
+    }
+    for settings in studies.values():
+        make_runs(dataclasses.replace(settings, num_runs=1), None)  # so that a bad value fails before any work
+    with folder.locked():
+        folder.require_unused()
+        for name in studies:
+            RunFolder(folder.path / name).require_unused()
+        for name, settings in studies.items():
+            RunFolder(folder.path / name).write_settings(settings)
+        folder.write_config({"paper": experiment["paper"], "studies": list(studies)})
+        return _run_experiment(experiment["paper"], studies, folder, None)
+
+
+def _run_experiment(paper: str, studies: dict[str, Settings], folder: RunFolder, allow: Allowed) -> list[Run]:
+    from viatorch.experiment.figures import save  # Matplotlib is slow to import
+    from viatorch.experiment.papers.report import Study
+
+    done = {}
+    for number, (name, settings) in enumerate(studies.items(), 1):
+        print(f"\nStudy {number} of {len(studies)}: {name}", flush=True)
+        done[name] = Study(execute(settings, RunFolder(folder.path / name), True, allow))
+    report = on_worker(lambda: importlib.import_module(f"viatorch.experiment.papers.{paper}").report(done))
+    for name, (_, figure) in report.figures.items() if settings.figures else ():
+        save(figure, folder.figures / f"{name}.png")
+    write_atomically(folder.report, report.markdown(settings.figures).encode())
+    print("", report.claims_table(), f"Report: {folder.report}", sep="\n")
+    return next(iter(done.values())).runs

@@ -128,6 +128,17 @@ def resolved(node: Any) -> Any:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
 
 
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Dotted keys, with numbers or text as values. The plant's description follows from `env`, and is left out."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.") if key != "plant" else {}
+        else:
+            flat[f"{prefix}{key}"] = value if isinstance(value, bool | int | float) else str(value)
+    return flat
+
+
 def overridden_keys(overrides: Sequence[str]) -> list[str]:
     return [override.partition("=")[0].lstrip("+~") for override in overrides]
 
@@ -163,6 +174,11 @@ def _times(value: Any, factor: float) -> Any:
     return [item * factor for item in value] if OmegaConf.is_list(value) else value * factor
 
 
+def _half(count: float) -> int:
+    """${half:COUNT}, rounded up."""
+    return math.ceil(count / 2)
+
+
 def _per_sample(change: float, _root_: DictConfig) -> float:
     """${per_sample:CHANGE}: the rate that makes this change in one sample."""
     return change / _root_.plant.dt
@@ -181,9 +197,10 @@ def _boxes(boxes: int, _root_: DictConfig) -> list[int]:
     return counts
 
 
-for _resolver in _times, _per_sample, _radii, _boxes:
+for _resolver in _times, _half, _per_sample, _radii, _boxes:
     OmegaConf.register_new_resolver(_resolver.__name__[1:], _resolver, replace=True)
 
-# Hydra misses a `# @package` line behind the byte-order mark that Windows editors write, and misplaces the whole file.
+# Hydra misses a `# @package` line behind a `---` or the byte-order mark that Windows editors write, and then
+# misplaces the whole file.
 _read_header = ConfigSource._get_header_dict
-ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.removeprefix("\ufeff")))  # type: ignore
+ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.lstrip("\ufeff-")))  # type: ignore

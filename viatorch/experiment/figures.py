@@ -18,14 +18,24 @@ SCORE_LABELS = {"t_up": "t_up (s)", "occupancy": "share of steps in the +1 regio
 
 def draw_run(runs: list[Run], folder: Path) -> list[Path]:
     """Draw the curves of all `runs`, and the motion of the best. Returns the still pictures."""
-    folder.mkdir(exist_ok=True)
-    best = max(runs, key=lambda run: (run.verdict["solved"], run.verdict["score"]))
+    best = best_of(runs)
     figures = {"learning_curves": learning_curves([run.history for run in runs], best.settings.unit, best.plant)}
     episode = best.test()[0]
     figures["motion"] = motion(best, episode)
+    pictures = [save(figure, folder / f"{name}.png") for name, figure in figures.items()]
     if isinstance(best.plant, CartPole):
         animate(best.plant, episode, folder / "swing_up.gif")
-    return [save(figure, folder / f"{name}.png") for name, figure in figures.items()]
+    return pictures
+
+
+def best_of(runs: list[Run]) -> Run:
+    return max(runs, key=lambda run: (run.verdict["solved"], run.verdict["score"]))
+
+
+def noisy_trials(run: Run) -> list[Episode]:
+    """Nine trials with noise of the policy that `run.test` last played."""
+    rng = np.random.default_rng([run.seed, 2])
+    return [run.tester.play(rng, noisy=True) for _ in range(9)]
 
 
 def new_figure(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, Any]:
@@ -37,6 +47,7 @@ def new_figure(rows: int, columns: int, width: float, height: float, **options: 
 
 
 def save(figure: Figure, path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=100)
     return path
 
@@ -66,8 +77,7 @@ def learning_curves(histories: list[History], unit: str, plant: Plant) -> Figure
 
 def motion(run: Run, episode: Episode) -> Figure:
     if isinstance(run.plant, MiyamotoCartPole):
-        rng = np.random.default_rng([run.seed, 2])
-        figure = via_points(episode, [run.tester.play(rng, noisy=True) for _ in range(9)], run.plant.dt)
+        figure = via_points(episode, noisy_trials(run), run.plant.dt)
     elif isinstance(run.plant, KimuraCartPole):
         figure = state_action_flow(episode, run.plant.dt)
     else:

@@ -48,6 +48,7 @@ class RunFolder:
             raise FolderError(f"{self.path} already holds results: choose another folder, or pass resume={self.path}")
 
     def write_config(self, values: dict[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
         write_atomically(self.config, OmegaConf.to_yaml({"format": FORMAT, **values}).encode())
 
     def write_settings(self, settings: Settings) -> None:

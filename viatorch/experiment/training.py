@@ -63,7 +63,7 @@ def train_in_folder(settings: Settings, runs: list[Run], folder: RunFolder, resu
                 run.restore(checkpoint.read(folder.checkpoint(run.seed)))
             if run.progress > settings.length:
                 raise ConfigError(f"{settings.unit} should be at least the {run.progress:,} already done")
-        _on_worker(runs[0].compile)
+        on_worker(runs[0].compile)
         folder.write_settings(settings)
         if not all(run.finished for run in runs):
             folder.summary.unlink(missing_ok=True)  # it would describe other checkpoints
@@ -75,13 +75,13 @@ def train_in_folder(settings: Settings, runs: list[Run], folder: RunFolder, resu
         if summary["runs"] and settings.figures:
             from viatorch.experiment.figures import draw_run  # Matplotlib is slow to import
 
-            for picture in _on_worker(lambda: draw_run([run for run in runs if run.finished], folder.figures)):
+            for picture in on_worker(lambda: draw_run([run for run in runs if run.finished], folder.figures)):
                 board.add_image(picture, settings.length)
     return summary
 
 
 def train_in_memory(settings: Settings, runs: list[Run]) -> dict[str, Any]:
-    _on_worker(runs[0].compile)
+    on_worker(runs[0].compile)
     train_runs(settings, runs, lambda runs: None)
     return summarise(settings, runs)
 
@@ -110,7 +110,7 @@ def train_runs(settings: Settings, runs: list[Run], on_progress: Callable[[list[
         deadline = time.perf_counter() + 0.4
         for run in runs:
             with contextlib.suppress(Exception):  # the last checkpoint stays, and the first cause is the one to report
-                _on_worker(functools.partial(run.suspend, deadline))
+                on_worker(functools.partial(run.suspend, deadline))
         raise
     finally:
         bar.close()
@@ -136,7 +136,7 @@ def raise_failures(runs: list[Run]) -> None:
         raise RunError(message + kept, {run.seed: run.agent for run in runs}) from first.plant.failure or first.error
 
 
-def _on_worker(job: Callable[[], Any]) -> Any:
+def on_worker(job: Callable[[], Any]) -> Any:
     """Compiled code stays off the main thread, where Ctrl-C can crash it or wait for it."""
     pool = futures.ThreadPoolExecutor(1)
     try:

@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 import torch
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.core.errors import NumbaError
 from torch import Tensor, nn
 
 from viatorch.jit.functions import F, inline, kernel
@@ -75,9 +76,12 @@ class CompiledRule:
             part.reserve()
         if self._fingerprint() != self.fingerprint:
             self._bind()
+        args = self.view, *(a.detach().numpy() if isinstance(a, Tensor) else a for a in args)
         try:
-            return self.entry(self.view, *(a.detach().numpy() if isinstance(a, Tensor) else a for a in args))
-        except (NumbaError, UnsupportedBytecodeError) as error:
+            return self.entry(*args)
+        except Exception as error:
+            if not isinstance(error, NumbaError) and _compiled_for(self.entry, args):
+                raise  # the rule's own
             raise CompileError(
                 f"{type(self.module).__name__}.{self.name} does not compile. A rule can use numbers, tensors, other "
                 "@rule methods and @inline functions; it cannot use super(), properties or module(x), or assign to "
@@ -103,6 +107,12 @@ class CompiledRule:
 @functools.cache
 def _entry(method: Callable[..., Any], cache: bool) -> Any:
     return kernel(method, cache=cache)
+
+
+def _compiled_for(entry: Any, args: tuple[Any, ...]) -> bool:
+    """Whether the call got as far as running. Numba also fails with plain Python errors."""
+    given = tuple(map(numba.typeof, args))
+    return any(signature[: len(given)] == given for signature in entry.signatures)
 
 
 def _view(module: Compilable) -> View:

@@ -74,7 +74,7 @@ class BoxGrid(Compilable):
         box = 0
         for i in range(self.in_features):
             count, span, offset = int(self.counts[i]), float(self.span[i]), float(state[i]) - float(self.low[i])
-            if self.period[i] > 0 and not 0 <= offset < min(span, float(self.period[i])):
+            if 0 < self.period[i] <= abs(2 * offset - span):
                 offset = wrap(offset - span / 2, float(self.period[i])) + span / 2
             place = offset * (count / span)
             cell = int(clip(place, 0.0, count - 1.0))

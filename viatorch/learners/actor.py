@@ -84,7 +84,7 @@ class PerturbedActor(Compilable):
         if not is_vector(next_state, self.net.in_features):
             raise ValueError("next_state should be a finite vector with one value a feature")
         if not math.isfinite(td):
-            raise ValueError("td is not finite")
+            raise ValueError("td is not finite: if the critic has diverged, try a lower learning rate")
         error = 0.0
         for i in range(self.perturbed):
             error = max(error, abs(float(self.perturbation[i])))

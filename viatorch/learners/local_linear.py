@@ -127,7 +127,7 @@ class LocalLinearGaussian(Compilable):
     def update(self, td: float, discount: float) -> None:
         """End an event: in every box, w += alpha_ac * td * Trace, and then Trace *= discount."""
         if not math.isfinite(td):
-            raise ValueError("td is not finite")
+            raise ValueError("td is not finite: if the critic has diverged, try a lower learning rate")
         if not 0 <= discount <= 1:
             raise ValueError("discount should be between 0 and 1")
         self.lazy[CREDIT] += self.lr * float(td) * float(self.lazy[DECAY])

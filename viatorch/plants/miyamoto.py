@@ -82,12 +82,9 @@ class MiyamotoCartPole(CartPole):
         return goals * DT / trials
 
     def judge(self, episodes: list[Episode]) -> dict[str, Any]:
-        """t_up, and the jerk: the change of the applied acceleration between samples, over dt.
-
-        A trial that bumps in its first 6 s has no `balance_jerk`.
-        """
+        """t_up and the jerks. A trial that bumps in its first 6 s has no `balance_jerk`."""
         (episode,) = episodes
-        jerk = np.diff(episode.actions[:, 0], prepend=0.0) / DT
+        jerk = jerk_of(episode)
         swing = int(episode.goal.argmax()) + 1 if episode.goal.any() else len(jerk)
         return {
             "score": int(episode.goal.sum()) / 60,
@@ -96,6 +93,11 @@ class MiyamotoCartPole(CartPole):
             "peak_jerk": float(np.abs(jerk).max()),
             "balance_jerk": _rms(jerk[TRIAL - BALANCE :]),
         }
+
+
+def jerk_of(episode: Episode) -> np.ndarray:
+    """The change of the applied acceleration between samples, over dt."""
+    return np.diff(episode.actions[:, 0], prepend=0.0) / DT
 
 
 def _rms(values: np.ndarray) -> float | None:

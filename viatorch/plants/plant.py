@@ -36,6 +36,8 @@ class PlantSpec:
     period: list[float]
     action_low: list[float]
     action_high: list[float]
+    action_shape: list[int] | None = None  # these two are a Gymnasium environment's
+    action_dtype: str = "float64"
 
     @property
     def features(self) -> int:

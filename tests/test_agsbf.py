@@ -1,0 +1,259 @@
+import copy
+import math
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+from torch import nn
+
+from viatorch import AGSBF, UnitLimitError
+from viatorch.layers import agsbf
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+def grown(units, features=2, outputs=1, dtype=torch.float64, **options):
+    """A network with exactly this many units, a radius or more apart on a line."""
+    net = AGSBF(features, outputs, radius=1.0, dtype=dtype, **options)
+    x = torch.arange(units, dtype=dtype)[:, None].expand(-1, features) * 1.5
+    net.update(x, (torch.arange(units * outputs, dtype=dtype).view(units, outputs) % 7) + 1)
+    assert net.num_units == units
+    return net
+
+
+def squared_distances(x, centres, radius, period):
+    offset = np.abs(x[..., None, :] - centres)
+    for i, p in enumerate(period):
+        offset[..., i] = np.minimum(offset[..., i] % p, -offset[..., i] % p) if p else offset[..., i]
+    return ((offset / radius) ** 2).sum(-1)
+
+
+def learn_plainly(xs, targets, radius, period):
+    """Section 3.1.1 in NumPy."""
+    centres, weights = xs[:1], targets[:1]
+    for x, target in zip(xs[1:], targets[1:], strict=True):
+        distance = squared_distances(x, centres, radius, period)
+        basis = softmax(-distance / 2)
+        error = target - basis @ weights
+        if np.abs(error).max() > 0.01 and np.exp(-distance / 2).max() < 0.6:
+            centres, weights = np.vstack([centres, x]), np.vstack([weights, target])
+        else:
+            weights = weights + 0.3 * np.outer(basis, error)
+    return centres, weights
+
+
+def test_two_units_by_hand():
+    net = AGSBF(1, radius=1.0, dtype=torch.float64)
+    net.update([[0.0], [2.0]], [1.0, 3.0])
+    near = 1 / (1 + math.exp(-1))  # at 0.5 the exponents are -1/8 and -9/8
+    x = torch.tensor([0.5], dtype=torch.float64)
+    assert net.basis(x).tolist() == pytest.approx([near, 1 - near])
+    assert net(x).item() == pytest.approx(3 - 2 * near)
+    net.update(x, 2.0)
+    step = 0.3 * (2 - (3 - 2 * near))
+    assert net.weight[0, :2].tolist() == pytest.approx([1 + step * near, 3 + step * (1 - near)])
+
+
+def test_a_unit_needs_both_a_gap_and_an_error():
+    net = AGSBF(1, radius=1.0)
+    net.update([0.0], 1.0)
+    net.update([5.0], 1.005)
+    net.update([1.0], 9.0)  # exp(-1/2) = 0.607 is above a_min
+    assert net.num_units == 1
+    net.update([1.02], 9.0)
+    assert net.num_units == 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_update_and_forward_match_plain_numpy(seed, monkeypatch):
+    monkeypatch.setattr(agsbf, "WORTH_SORTING", 1000 if seed % 2 else 2**60)
+    rng = np.random.default_rng(seed)
+    features = seed + 1
+    radius, period = rng.uniform(0.5, 1.5, features) * 0.02 * 3**seed, [3.0, 0, 5.0, 0][:features]
+    xs = rng.uniform(-4, 4, (700, features))
+    targets = np.stack([2 + np.sin(5 * xs.sum(1)), xs[:, 0]], 1)
+    centres, weights = learn_plainly(xs, targets, radius, period)
+    net = AGSBF(features, 2, radius=radius, period=period, dtype=torch.float64)
+    net.update(xs, targets)
+    assert net.num_units == len(centres) > 64
+    np.testing.assert_allclose(net.centres[:, : len(centres)].T, centres)
+    np.testing.assert_allclose(net.weight.detach()[:, : len(centres)].T, weights, atol=1e-9)
+    queries = rng.normal(0, 5, (3, 400, features))
+    expected = softmax(-squared_distances(queries, centres, radius, period) / 2, -1) @ weights
+    np.testing.assert_allclose(net(torch.tensor(queries)).detach(), expected, atol=1e-9)
+    net.sort_units()
+    with torch.no_grad():  # the kernel
+        np.testing.assert_allclose(net(torch.tensor(queries)), expected, atol=1e-9)
+
+
+def test_skipping_negligible_units_stays_within_1e_6_near_and_far():
+    rng = np.random.default_rng(0)
+    net = AGSBF(4, radius=0.25, period=[2, 0, 0, 0], negligible=1e-8, dtype=torch.float64)
+    xs = rng.uniform(-1, 1, (20_000, 4))
+    net.update(xs, np.sin(3 * xs[:, 1]) * 5)
+    net.sort_units()
+    queries = torch.tensor(rng.normal(size=(300, 4)) * np.geomspace(0.3, 300, 300)[:, None])
+    output = net.compiled("output")
+    assert net.num_units > 2000
+    np.testing.assert_allclose([output(x, 0, 0.0) for x in queries], net(queries).detach()[:, 0], atol=1e-6, rtol=0)
+    assert max(net.live) < net.num_units / 16 / 4  # the far ones really were skipped
+
+
+def test_the_eager_rule_matches_the_compiled_one():
+    x = torch.rand(300, 2, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    compiled, eager = (AGSBF(2, radius=0.05, period=[1, None], dtype=torch.float64) for _ in range(2))
+    compiled.update(x, x[:, :1] + 1)
+    for row in x:
+        eager.learn(row, row[:1] + 1, 0.3)
+    assert eager.num_units > 64
+    torch.testing.assert_close(eager.state_dict(), compiled.state_dict(), atol=1e-11, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("device", DEVICES)
+def test_far_from_every_centre_it_gives_the_nearest_weight(dtype, device):
+    net = grown(3, dtype=dtype).to(device)
+    x = torch.tensor([[-100.0, -100], [103, 103]], dtype=dtype, device=device)
+    assert net(x).flatten().tolist() == [1, 3]
+    assert net(x * 1e30).isfinite().all()
+    net.update(x[0], x.new_tensor(1.001))
+    assert net.weight[0, :3].tolist() == pytest.approx([1.0003, 2, 3])
+    assert net.weight.device.type == device
+
+
+def test_an_empty_network_gives_zero_and_empty_batches_work():
+    net = AGSBF(3, 2, radius=1.0)
+    assert net(torch.ones(5, 3)).tolist() == [[0, 0]] * 5
+    with torch.no_grad():
+        assert not net(torch.ones(5000, 3)).any()
+    assert net.basis(torch.ones(5, 3)).shape == (5, 0)
+    net.update(torch.ones(0, 3), torch.ones(0, 2))
+    assert net(torch.ones(0, 3)).shape == (0, 2)
+
+
+def test_gradients_to_second_order_also_at_a_centre():
+    net = grown(4, outputs=2, period=[7.0, None])
+    x = torch.tensor([[1.5, 1.5], [6.9, 0.2]], dtype=torch.float64, requires_grad=True)
+
+    def function(x, weight):
+        return torch.func.functional_call(net, {"weight": weight}, (x,))
+
+    inputs = x, net.weight.detach().clone().requires_grad_()
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs)
+    torch.testing.assert_close(torch.vmap(net)(x), net(x))
+
+
+def test_an_update_between_forward_and_backward_does_not_change_the_gradient():
+    net, x = grown(3), torch.tensor([1.0, 1.0], dtype=torch.float64, requires_grad=True)
+    (expected,) = torch.autograd.grad(net(x).sum(), x)
+    y = net(x).sum()
+    net.update([[1.4, 1.4], [1.0, 3.0]], [50.0, -9.0])
+    torch.testing.assert_close(torch.autograd.grad(y, x)[0], expected)
+
+
+@pytest.mark.parametrize("units_before", [0, 5, 300])
+def test_a_state_dict_loads_into_a_network_of_any_size(units_before):
+    source, x = grown(37), torch.rand(9, 2, dtype=torch.float64) * 50
+    model = nn.Sequential(grown(units_before))
+    model.load_state_dict(nn.Sequential(source).state_dict())
+    assert torch.equal(model(x), source(x))
+    for net in model[0], source:
+        net.update(x, x[:, 0])
+    assert torch.equal(model(x), source(x))
+
+
+def test_a_state_dict_of_another_shape_is_refused_and_nothing_is_lost():
+    net = grown(100)
+    before = copy.deepcopy(net.state_dict())
+    with pytest.raises(RuntimeError, match="centres has shape"):
+        net.load_state_dict(grown(3, features=3).state_dict())
+    torch.testing.assert_close(net.state_dict(), before)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_learns_on_its_own_memory(clone):
+    net = grown(3)
+    twin = clone(net)
+    twin.update([50.0, 50.0], 9.0)
+    assert (net.num_units, twin.num_units) == (3, 4)
+
+
+def test_it_follows_a_change_of_dtype_and_of_the_parameters_memory():
+    net = grown(3).float()
+    net.update(torch.tensor([50.0, 50.0]), 9.0)
+    assert net(torch.tensor([50.0, 50.0])).tolist() == [9.0]
+    nn.utils.vector_to_parameters(torch.ones(net.weight.numel()), net.parameters())
+    net.update(torch.tensor([50.0, 50.0]), 2.0)
+    assert net.weight[0, 3].item() == pytest.approx(1.3)
+
+
+def test_torch_compile_needs_no_graph_break_and_follows_growth():
+    net, x = grown(3), torch.full((2, 2), 200.0, dtype=torch.float64)
+    model = torch.compile(nn.Sequential(net, nn.Tanh()), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(model(x), net(x).tanh())
+    net.load_state_dict(grown(150).state_dict())
+    torch.testing.assert_close(model(x), net(x).tanh())
+
+
+@pytest.mark.parametrize("optimiser", [torch.optim.Adam, torch.optim.RMSprop, torch.optim.Adagrad])
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_it_grows_while_an_optimiser_holds_its_parameters(optimiser, set_to_none):
+    net = AGSBF(1, radius=0.1)
+    optimiser = optimiser(net.parameters(), lr=0.01)
+    for step in range(12):
+        x = torch.arange(20.0)[:, None] + 20 * step
+        net.update(x, torch.full((20,), 1.0 + step) + x[:, 0] % 2)
+        before = net(x).detach()
+        optimiser.zero_grad(set_to_none)
+        loss = net(x).square().mean()  # kept alive across the next growth
+        loss.backward()
+        optimiser.step()
+        assert (net(x) < before).all()
+    assert net.num_units > 200
+
+
+def test_growth_in_inference_mode_leaves_it_trainable():
+    with torch.inference_mode():
+        x = torch.arange(100.0)[:, None]
+    net = AGSBF(1, radius=0.1)
+    with torch.inference_mode():
+        net.update(x, x + 1)
+    net(x.clone()).sum().backward()
+    assert net.weight.grad[0, 99] == 1
+
+
+def test_the_limit_on_units_is_a_clear_error():
+    net = AGSBF(1, radius=0.1, max_units=70)
+    with pytest.raises(UnitLimitError, match="max_units=70"):
+        net.update(torch.arange(100.0)[:, None], torch.arange(100.0) + 1)
+    assert net.num_units == 70
+
+
+@pytest.mark.parametrize(
+    ("x", "target", "message"),
+    [
+        ([[9.0, 9.0], [math.nan, 0.0]], [1.0, 1.0], r"x is not finite at index \[1, 0\]"),
+        ([[9.0, 9.0], [0.0, 0.0]], [1.0, math.inf], "target is not finite"),
+        ([9.0, 9.0, 9.0], 1.0, "x should have shape"),
+        ([[9.0, 9.0]], [1.0, 2.0], "target should have shape"),
+        (torch.ones(2), 1.0, "x is torch.float32"),
+        ([9.0, 9.0], torch.ones(1), "target is torch.float32"),
+    ],
+)
+def test_a_bad_sample_is_named_and_changes_nothing(x, target, message):
+    net = grown(3)
+    before = copy.deepcopy(net.state_dict())
+    with pytest.raises(ValueError, match=message):
+        net.update(x, target)
+    torch.testing.assert_close(net.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "option", [{"radius": 0}, {"radius": [1, 2, 3]}, {"radius": math.nan}, {"a_min": 1}, {"period": -1}, {"e_max": -1}]
+)
+def test_a_bad_option_is_named(option):
+    with pytest.raises(ValueError, match=f"^{next(iter(option))} should"):
+        AGSBF(2, **{"radius": 1.0} | option)

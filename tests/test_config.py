@@ -1,0 +1,109 @@
+import math
+import re
+
+import pytest
+from support import AGENTS, ROOT, command
+
+from viatorch.experiment.config import settings_for
+from viatorch.experiment.errors import ConfigError
+from viatorch.experiment.training import make_runs
+
+
+def build(agent, *overrides):
+    return make_runs(settings_for(agent, "num_runs=1", *overrides), None)[0]
+
+
+def test_the_via_point_recipe_keeps_every_constant_of_the_paper():
+    settings, run = settings_for("via_point"), build("via_point")
+    critic, actor = run.agent.critic, run.agent.actor
+    assert (settings.num_runs, settings.trials) == (10, 7000)
+    assert (run.plant.length, run.plant.viscosity, run.plant.dt, run.plant.horizon) == (0.35, 0.01, 1 / 60, 720)
+    assert (critic.gamma, critic.trace_decay, critic.lr, critic.td_limit, actor.lr) == (0.9, 1, 0.3, 1 / 500, 0.3)
+    assert critic.net.radius.tolist() == [0.5, 5, math.pi / 10, math.pi / 2]
+    assert actor.net.radius.tolist() == [0.5, 0.5, math.pi / 10, math.pi / 2]
+    assert {(net.a_min, net.e_max) for net in (critic.net, actor.net)} == {(0.6, 0.01)}
+    assert (actor.low[:2].tolist(), actor.high[:2].tolist()) == ([-1, 0.05], [1, 1])
+
+
+@pytest.mark.parametrize(("name", "boxes", "lr"), [("kimura", 225, 0.1), ("kimura_6x6", 324, 0.3)])
+def test_the_kimura_recipes_keep_every_constant_of_the_paper(name, boxes, lr):
+    settings, agent = settings_for(name), build(name).agent
+    assert (settings.num_runs, settings.steps) == (20, 7_200_000)
+    assert (agent.grid.num_boxes, agent.critic.lr, agent.critic.gamma, agent.timeout) == (boxes, lr, 0.98, 100)
+    assert (agent.controllers.sigma, agent.controllers.lr, agent.controllers.scale.item()) == (0.5, 0.01, 20)
+    assert agent.grid.span.tolist() == [6, 20, 2 * math.pi, 20]
+
+
+def test_lengths_as_people_type_them():
+    assert settings_for("via_point", "trials=1e4").trials == 10_000
+    assert settings_for("kimura", "steps=1_000").steps == 1000
+    in_steps = settings_for("via_point", "steps=500")
+    assert (in_steps.trials, in_steps.steps) == (None, 500)
+
+
+@pytest.mark.parametrize(
+    ("agent", "override", "message"),
+    [
+        ("via_point", "trails=5", "trails is not a key; did you mean trials?"),
+        ("via_point", "+trails=5", "trails is not a key"),
+        ("via_point", "agent.critic.gama=0.5", "agent.critic.gama is not a key"),
+        ("via_point", "+agent.critic.gama=0.5", "agent.critic.gama is not a key"),
+        ("via_point", "agent.critic.gamma=1.5", "agent.critic.gamma should be less than or equal to 1, not 1.5"),
+        ("via_point", "agent.actor.lr=-1", "agent.actor.lr should be greater"),
+        ("via_point", "agent.actor.lr=nan", "agent.actor.lr should be"),
+        ("via_point", "agent.actor.lr=fast", "agent.actor.lr should be a valid number"),
+        ("via_point", "agent.actor.radius=[1,2]", "agent.actor.radius should be one value or 4"),
+        ("via_point", "agent.critic.p_max=-30", "agent.critic.p_max should be above"),
+        ("via_point", "agent.critic=null", "agent.critic should be an instance of TDCritic"),
+        ("via_point", "agent.velocity_features=[9]", "agent.velocity_features should be"),
+        ("via_point", "agent.critic._target_=nowhere.Critic", "agent.critic._target_ names nowhere.Critic"),
+        ("via_point", "agent.critic.lr=${nothing}", "agent.critic.lr"),
+        ("via_point", "env.length=0", "env.length should be greater than 0"),
+        ("via_point", "trials=2.5", "trials should be a valid integer"),
+        ("via_point", "trials=true", "trials should be a number"),
+        ("via_point", "trials=null", "trials or steps should be set"),
+        ("via_point", "seed=-1", "seed should be"),
+        ("via_point", "threads=0", "threads should be"),
+        ("via_point", "engine=fast", "engine should be 'compiled' or 'eager'"),
+        ("via_point", "env=gym", "env.id needs a value"),
+        ("via_point", "num_runs=1e9", "num_runs=1,000,000,000 of this agent needs"),
+        ("viapoint", "seed=1", "agent should be one of fixed_interval"),
+        ("kimura", "trials=5", "trials does not apply"),
+        ("kimura", "agent.grid.boxes=[300,300,500,500]", "agent.grid.boxes makes 22,500,000,000 boxes"),
+    ],
+)
+def test_a_bad_key_or_value_gets_one_line_that_names_it(agent, override, message):
+    with pytest.raises(ConfigError, match=f"^{re.escape(message)}") as caught:
+        build(agent, override)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("override", ["trails=5", "agent.critic.gamma=2"])
+def test_the_command_refuses_before_any_work(override, tmp_path):
+    status, output, errors = command(override, cwd=tmp_path)
+    assert (status, output, errors.count("\n")) == (1, "", 1)
+    assert override.partition("=")[0] in errors
+    assert not list(tmp_path.glob("runs/*"))
+
+
+def test_help_names_every_agent():
+    status, output, _ = command("--help")
+    assert status == 0
+    assert all(re.search(rf"\b{agent}\b", output) for agent in AGENTS)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: "\r\n" + text.replace("\n", "  \r\n").rstrip(),
+        lambda text: "---\n" + text,
+        lambda text: text.replace("# Kimura", "# γ, Müller"),
+    ],
+)
+def test_a_recipe_is_read_as_editors_save_it(save, tmp_path):
+    (tmp_path / "agent").mkdir()
+    (tmp_path / "agent/mine.yaml").write_bytes(save((ROOT / "conf/agent/kimura.yaml").read_text()).encode())
+    mine = settings_for("mine", f"hydra.searchpath=[file://{tmp_path}]")
+    assert vars(mine) == vars(settings_for("kimura")) | {"agent_name": "mine"}

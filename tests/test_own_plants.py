@@ -1,0 +1,138 @@
+"""Gymnasium environments, and plants and rules written outside the package."""
+
+import math
+import threading
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from support import AGENTS, ROOT, assert_identical, learned, run_in
+
+import viatorch
+from viatorch.experiment.config import settings_for
+from viatorch.experiment.errors import ConfigError, RunError
+from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.training import make_runs
+
+pytestmark = pytest.mark.xdist_group("gym")
+
+
+class Reach(gym.Env):
+    """Move a point to the origin from a random start. The spaces are neither flat nor centred."""
+
+    observation_space = gym.spaces.Box(-2, 2, (2, 1), np.float64)
+    action_space = gym.spaces.Box(np.float32([[-1, 2]]), np.float32([[1, 6]]))
+
+    def __init__(self, fault=None):
+        self.fault, self.steps = fault, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.point = self.np_random.uniform(-1, 1, (2, 1))
+        return self.point, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.steps += 1
+        self.point = np.clip(self.point + 0.1 * (action.T - [[0], [4]]), -2, 2)
+        result = [self.point, -float(np.square(self.point).sum()), False, False, {}]
+        return tuple(self.fault(result) if self.fault and self.steps == 150 else result)
+
+
+gym.register("tests/Reach-v0", Reach, max_episode_steps=20, reward_threshold=-6)
+REACH = "env=gym", "env.id=tests/Reach-v0", "num_runs=1"
+
+
+def test_an_agent_learns_an_environment_object_with_two_actions_and_random_starts():
+    trained = viatorch.train(env := gym.make("tests/Reach-v0"), "kimura", steps=30_000)
+    assert trained.summary["steps"] == 30_000
+    assert trained.summary["solved"] and trained.summary["first_success_steps"] % 20 == 0
+    control, returns = trained.agent.controller(), []
+    for seed in range(20):
+        (seen, _), total = env.reset(seed=seed), 0.0
+        control.reset()
+        for _ in range(20):
+            seen, reward, *_ = env.step(control(seen))
+            total += reward
+        returns.append(total)
+    assert np.mean(returns) > -6  # standing still earns -13
+
+
+@pytest.mark.parametrize("agent", [agent for agent in AGENTS if (ROOT / f"conf/any_plant/{agent}.yaml").exists()])
+def test_every_agent_takes_its_defaults_from_the_spaces(agent):
+    (run,) = make_runs(
+        settings_for(agent, *REACH, "engine=eager", "steps=60", "log_every=60", "env.test_episodes=1"), None
+    )
+    run.advance(threading.Event())
+    assert run.error is None and run.finished and math.isfinite(run.verdict["score"])
+
+
+def test_a_run_stopped_within_an_episode_finishes_it_and_resumes_exactly(tmp_path):
+    job = "kimura", *REACH, "steps=500", "env.test_episodes=2"
+    run_in(tmp_path / "alone", *job)
+    (run,) = make_runs(settings_for(*job), RunFolder(tmp_path))
+    run.loop.call("train_until")(27, 99, run.rng)
+    run.suspend(math.inf)
+    assert learned(run.path)["counts"][0] == 40
+    run_in(tmp_path, *job, resume=True)
+    assert_identical(learned(run.path), learned(tmp_path / "alone/checkpoints/seed_0.pt"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda result: 1 / 0, r"step\(\) failed: ZeroDivisionError"),
+        (lambda result: [result[0] * math.nan, *result[1:]], "state is not finite"),
+        (lambda result: [result[0], math.nan, *result[2:]], "reward is not finite"),
+        (lambda result: [np.zeros(3), *result[1:]], r"step\(\) failed: ValueError"),
+    ],
+)
+def test_a_failing_environment_stops_the_run_and_the_agent_is_saved(fault, message, tmp_path):
+    with pytest.raises(RunError, match=f"{message}.*after 149 steps") as caught:
+        viatorch.train(gym.wrappers.TimeLimit(Reach(fault), 20), "kimura", steps=10_000, folder=tmp_path)
+    saved = viatorch.load(tmp_path)
+    assert saved.critic.values.any()
+    assert_identical(saved.state_dict(), caught.value.agents[0].state_dict())
+
+
+def test_unbounded_and_unsupported_spaces_say_what_to_set():
+    env = Reach()
+    env.observation_space = gym.spaces.Box(np.array([-1, -np.inf]), np.array([1, np.inf]), dtype=np.float64)
+    with pytest.raises(ConfigError, match=r"unbounded at \[1\]: set env.low and env.high"):
+        viatorch.train(env, "kimura")
+    bounds = {"env.low": [None, -3], "env.high": [None, 3], "env.max_episode_steps": 5}
+    assert viatorch.train(env, "kimura", steps=10, overrides=bounds).agent.plant.high == [1, 3]
+    with pytest.raises(ConfigError, match="action space should be a Box"):
+        settings_for("kimura", "env=gym", "env.id=MountainCar-v0")
+    with pytest.raises(ConfigError, match="env.id 'Pendlum-v1' cannot be made"):
+        settings_for("kimura", "env=gym", "env.id=Pendlum-v1")
+
+
+class FrozenCritic(viatorch.BoxCritic):
+    @viatorch.rule
+    def finish(self, box, next_box, terminal):
+        self.values[box] = 7.0
+        return 0.0, 1.0
+
+
+def test_a_rule_of_ones_own_trains_and_loads_only_if_allowed(tmp_path):
+    plant, critic = viatorch.plants.KimuraCartPole(), {"agent.critic._target_": FrozenCritic}
+    viatorch.train(plant, "kimura", steps=200, log_every=200, figures=False, overrides=critic, folder=tmp_path)
+    with pytest.raises(ConfigError, match="allow="):
+        viatorch.load(tmp_path)
+    for allowed in FrozenCritic, "test_own_plants.FrozenCritic":
+        assert set(viatorch.load(tmp_path, allow=[allowed]).critic.values.tolist()) == {0, 7}
+
+
+def test_a_controller_refuses_a_bad_state_and_leaves_its_agent_alone():
+    agent = viatorch.train(viatorch.plants.KimuraCartPole(), "kimura", steps=2000, log_every=2000).agent
+    before, control = {name: tensor.clone() for name, tensor in agent.state_dict().items()}, agent.controller()
+    with pytest.raises(ValueError, match=r"state should have shape \(4,\)"):
+        control([0.0, 0.0, 3.0])
+    with pytest.raises(ValueError, match="state is not finite"):
+        control([0.0, math.nan, 3.0, 0.0])
+    action = control(torch.tensor([0.0, 0.0, 3.0, 0.0]))
+    assert action.shape == (1,) and action != 0
+    assert control(np.array([0, 0, 3 + 4 * math.pi, 0])) == pytest.approx(action)
+    assert_identical(agent.state_dict(), before)

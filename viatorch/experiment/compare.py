@@ -1,0 +1,58 @@
+"""`viatorch compare FOLDER ...`: finished run folders side by side, in a table and a plot."""
+
+import argparse
+import statistics
+from pathlib import Path
+from typing import Any
+
+from viatorch.experiment.config import flatten
+from viatorch.experiment.errors import FolderError
+from viatorch.experiment.figures import new_figure, plot_band, save
+from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.tables import JERKS, median, table
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("viatorch compare", description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, help="run folders, or a sweep's or an experiment's folder")
+    parser.add_argument("--plot", type=Path, help="the picture to write; by default a new runs/compare_N.png")
+    options = parser.parse_args(arguments)
+    folders = [RunFolder(run) for path in options.folders for run in _finished_runs(path)]
+    configs = [folder.read_config() for folder in folders]
+    figure, axes = new_figure(1, 1, 9, 4.5)
+    rows = []
+    for folder, config, differences in zip(folders, configs, _differences(configs), strict=True):
+        summary = folder.read_summary()
+        runs, label = summary["runs"], " ".join([config["agent_name"], *differences])
+        solved = f"{sum(run['solved'] for run in runs)} of {len(runs) + len(summary.get('failed', ()))}"
+        medians = (median(runs, key) for key in ("first_success_steps", *JERKS))
+        score = statistics.fmean(run["score"] for run in runs)
+        rows.append([folder.path, label, solved, score, *medians, summary["train_cpu_seconds"] / len(runs)])
+        plot_band(axes, folder.read_histories(), "score", f"{folder.path.name}: {label}"[:90], against="steps")
+    header = ["folder", "settings", "solved", "mean score", "first success", "swing jerk", "peak jerk", "balance jerk"]
+    print(table([*header, "CPU s a run"], rows))
+    axes.set(xlabel="plant steps", ylabel="score without noise: mean and 95% band", xscale="log")
+    figure.legend(loc="outside upper center", frameon=False, fontsize="small")
+    unused = (path for n in range(1, 10**6) if not (path := Path("runs", f"compare_{n}.png")).exists())
+    picture = options.plot or next(unused)
+    print(f"Plot: {save(figure, picture)}")
+
+
+def _finished_runs(path: Path) -> list[Path]:
+    found = [summary.parent for pattern in ("summary.json", "*/summary.json") for summary in path.glob(pattern)]
+    if not found:
+        raise FolderError(f"{path} holds no finished run: there is no summary.json in it")
+    return sorted(found, key=lambda run: (len(run.name), run.name))
+
+
+def _differences(configs: list[dict[str, Any]]) -> list[list[str]]:
+    """For each config, the settings in which it differs from another of the same agent."""
+    flat = [flatten(config) for config in configs]
+    return [
+        [
+            f"{key}={value}"
+            for key, value in mine.items()
+            if any(other["agent_name"] == mine["agent_name"] and other.get(key) != value for other in flat)
+        ]
+        for mine in flat
+    ]
