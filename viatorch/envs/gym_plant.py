@@ -89,7 +89,7 @@ class GymPlant(Plant):
             self.command[i] = min(max(float(action[i]), float(self.lowest[i])), float(self.highest[i]))
         if not call_back(self.address, STEP):
             raise PlantError("the environment's step() failed")
-        return Outcome(float(self.reply[0]), bool(self.reply[1]), bool(self.reply[2]), False, False)
+        return Outcome(float(self.reply[0]), bool(self.reply[1]), bool(self.reply[2]))
 
     def _serve(self, request: int) -> bool:
         state, command, reply = self._arrays

@@ -118,7 +118,7 @@ def state_action_flow(episode: Episode, dt: float, seconds: float = 20) -> Figur
     over_time.plot(t, states[:, X], label="x (m)")
     over_time.plot(*_broken_at_wraps(t, states[:, THETA]), label="θ (rad)")
     over_time.set(xlabel="time (s)")
-    over_time.legend(frameon=False)
+    over_time.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     plane.plot(*_broken_at_wraps(states[:, THETA_DOT], states[:, THETA])[::-1], color="0.7", lw=0.5, zorder=0)
     limit = np.abs(force).max()
     dots = plane.scatter(

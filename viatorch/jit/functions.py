@@ -38,6 +38,13 @@ def operation(compiled: Callable[..., Any], **options: Any) -> Callable[[F], F]:
     return register
 
 
+class Operable(type):
+    """The metaclass of a class whose constructor is an `operation`, where Numba would otherwise use its own."""
+
+
+extending.typeof_impl.register(Operable, lambda *_: None)
+
+
 def is_plain(*tensors: Tensor) -> bool:
     """Whether a kernel may stand in for torch: CPU floats that nothing is differentiating, batching or tracing."""
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and all(

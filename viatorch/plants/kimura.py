@@ -71,7 +71,7 @@ class KimuraCartPole(CartPole):
         s[X], s[X_DOT], s[THETA], s[THETA_DOT] = x, velocity, theta, spin
         goal = abs(theta) < 0.133 * math.pi and abs(spin) < 2
         reward = 1.0 * goal - 1.0 * (abs(theta) > 0.8 * math.pi) - 4.0 * bump - 3.0 * (abs(spin) > 10)
-        return Outcome(reward, False, False, goal, bump)
+        return Outcome(reward, goal=goal, bump=bump)
 
     def training_score(self, steps: float, trials: float, goals: float, mean_return: float) -> float:
         return goals / steps

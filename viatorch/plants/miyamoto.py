@@ -76,7 +76,7 @@ class MiyamotoCartPole(CartPole):
         s[X] = x = x + velocity * DT + acceleration * DT * DT / 2
         s[X_DOT] = velocity + acceleration * DT
         height, bump = math.cos(theta), abs(x) > self.track
-        return Outcome(self.bump_reward if bump else height, bump, False, height > UP, bump)
+        return Outcome(self.bump_reward if bump else height, terminated=bump, goal=height > UP, bump=bump)
 
     def training_score(self, steps: float, trials: float, goals: float, mean_return: float) -> float:
         return goals * DT / trials

@@ -9,21 +9,31 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, Period, Positive, checked, per_item
-from viatorch.jit import Compilable, rule
+from viatorch.jit import Compilable, operation, rule
+from viatorch.jit.functions import Operable
 
 
 class PlantError(RuntimeError):
     """The plant has failed, through no fault of the agent's."""
 
 
-class Outcome(NamedTuple):
-    """What one sample brought. `goal` and `bump` only count towards the reports."""
-
+class _Outcome(NamedTuple):
     reward: float
     terminated: bool = False
     truncated: bool = False
     goal: bool = False
     bump: bool = False
+
+
+def _outcome(
+    reward: float, terminated: bool = False, truncated: bool = False, goal: bool = False, bump: bool = False
+) -> _Outcome:
+    return _Outcome(float(reward), bool(terminated), bool(truncated), bool(goal), bool(bump))
+
+
+@operation(_outcome)  # Numba's own constructor of named tuples ignores their defaults
+class Outcome(_Outcome, metaclass=Operable):
+    """What one sample brought: `reward`, `terminated`, `truncated`, and for the reports `goal` and `bump`."""
 
 
 @dataclass(frozen=True)
