@@ -7,8 +7,7 @@ defaults:
 num_runs: 20
 steps: 50_000
 check_every: 2500
-restart_after: 1200  # knowledge: training starts again from the hanging pole this often...
-restart_at_bump: true  # ...and at each bump
+restart_at_bump: true  # knowledge: after a bump, training starts again from the hanging pole
 
 agent:
   _target_: viatorch.agents.kimura_fast.FastKimuraAgent

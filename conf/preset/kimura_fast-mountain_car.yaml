@@ -1,2 +1,10 @@
 # @package _global_
+# A long horizon makes saving fuel worth the wait.
 steps: 50_000
+
+agent:
+  hold: 10
+  learner:
+    gamma: 0.997
+    features:
+      boxes: [3, 2]
