@@ -163,9 +163,9 @@ def test_a_reward_range_rescales_rewards_and_bounds_the_value_ahead():
     assert td == pytest.approx(0.5 * -0.25 + 0.5 * -1 + 1.44)
 
 
-def test_a_termination_earns_the_end_reward_for_ever():
-    _, td = decide(one_unit(curvature=-1, end_reward=-8), 0, [2], terminal=True)
-    assert td == pytest.approx(0.5 * 2 + 0.5 * -8 + 0.36)
+def test_a_termination_earns_zero_for_ever():
+    _, td = decide(one_unit(curvature=-1, reward_range=[-2, 6]), 0, [2], terminal=True)
+    assert td == pytest.approx(0.5 * -0.5 + 0.5 * -0.75 + 0.36)
 
 
 def test_noise_shrinks_with_the_cube_root_of_a_bounded_value():

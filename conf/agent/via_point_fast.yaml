@@ -19,7 +19,6 @@ agent:
     _target_: viatorch.learners.LocalActorCritic
     actions: ${plant.actions}
     reward_range: [-1, 1]  # knowledge
-    end_reward: -1  # knowledge: a bump is as bad as hanging for ever
     gamma: 0.967
     critic_lr: 0.6
     actor_lr: 0.17

@@ -7,7 +7,6 @@ agent:
   velocity_features: null
   learner:
     reward_range: null
-    end_reward: 0
     gamma: 0.96
     critic_lr: 0.7
     actor_lr: 0.11

@@ -31,7 +31,6 @@ class LocalActorCritic(Compilable):
         lr_halves_after, noise_halves_after: each falls as 1 / (1 + decisions / this). None keeps it as it is.
         reward_range: the least and the greatest reward of a sample, if known. Values then run from -1 to 0, and the
             noise shrinks with the cube root of the value. With a goal, the greatest reward should be the goal's.
-        end_reward: what each sample after a termination is taken to earn.
         replays, memory: after each decision, learn again from this many of the latest `memory` decisions.
         reach: a replayed action with a negative TD error counts only within this share of the noise from the actor's
             present choice. Further off, it says nothing about the present policy.
@@ -55,7 +54,6 @@ class LocalActorCritic(Compilable):
         lr_halves_after: Positive | None = 4000,
         noise_halves_after: Positive | None = 12_000,
         reward_range: tuple[Finite, Finite] | None = None,
-        end_reward: Finite = 0.0,
         replays: Whole = 4,
         memory: Annotated[int, Field(gt=0, le=1_000_000)] = 5000,
         reach: NonNegative = 0.85,
@@ -66,7 +64,7 @@ class LocalActorCritic(Compilable):
             raise ValueError(f"reward_range should be the least reward and then a greater one, not {reward_range}")
         self.features, self.actions, self.replays = features, actions, replays
         self.gamma, self.critic_lr, self.actor_lr, self.retreat = gamma, critic_lr, actor_lr, retreat
-        self.noise, self.reach, self.end_reward = noise, reach, end_reward
+        self.noise, self.reach = noise, reach
         self.lr_halves_after, self.noise_halves_after = lr_halves_after or math.inf, noise_halves_after or math.inf
         self.bounded, (self.least, self.greatest) = bool(reward_range), reward_range or (-1.0, 0.0)
 
@@ -124,7 +122,7 @@ class LocalActorCritic(Compilable):
         memory, row = self.memory, self.memory.head()
         self.features.encode(next_state, memory.next_codes[row])
         if terminal:
-            memory.rewards[row] += float(memory.discounts[row]) * self.rescale(self.end_reward)
+            memory.rewards[row] += float(memory.discounts[row]) * self.rescale(0.0)  # nothing more is earned
             memory.discounts[row] = 0.0
         memory.keep()
         self.net.cover(memory.codes[row][: self.features.places])
