@@ -34,7 +34,13 @@ class ActorCriticAgent(Agent):
         self.velocity_features = nn.Buffer(torch.tensor(velocity_features or [], dtype=torch.long), persistent=False)
         self.decided_at = nn.Buffer(self.action.new_zeros(features))
         self.previous = nn.Buffer(self.action.new_zeros(features))  # where the critic last learned
+        self.follows = nn.Buffer(torch.zeros(1, dtype=torch.bool))  # whether the actors have just learned their way here
         self.sums = nn.Buffer(self.action.new_zeros(3))  # the terms of eq. 12
+
+    @rule
+    def forget_episode(self) -> None:
+        self.critic.reset()
+        self.follows[0] = False
 
     @rule
     def due(self) -> bool:
@@ -47,9 +53,10 @@ class ActorCriticAgent(Agent):
         self.decided_at.copy_(state)
         self.previous.copy_(state)
         if rng is None:
-            self.actor.act(state, None, 0.0)
+            self.actor.act(state, None, 0.0, False)
         else:
-            self.actor.act(state, rng, self.critic.shortfall(state))  # eq. 21
+            self.actor.act(state, rng, self.critic.shortfall(state), bool(self.follows[0]))  # eq. 21
+            self.follows[0] = False
             if self.critic_each_sample:
                 self.sums[VALUE], self.sums[RETURN], self.sums[DISCOUNT] = self.critic.value(state), 0.0, 1.0
 
@@ -69,6 +76,7 @@ class ActorCriticAgent(Agent):
             ahead = float(self.sums[DISCOUNT]) * self.critic.value(state)
             td = float(self.sums[RETURN]) + ahead - float(self.sums[VALUE])  # eq. 12
         self.actor.update(self.decided_at, td, state, over)
+        self.follows[0] = not over
         self.note(td, float(self.actor.perturbation[0]))
 
     @rule

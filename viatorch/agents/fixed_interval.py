@@ -38,7 +38,7 @@ class FixedIntervalAgent(ActorCriticAgent):
 
     @rule
     def reset(self) -> None:
-        self.critic.reset()
+        self.forget_episode()
         self.remaining[0] = 0
 
     @rule

@@ -40,7 +40,7 @@ class ViaPointAgent(ActorCriticAgent):
 
     @rule
     def reset(self) -> None:
-        self.critic.reset()
+        self.forget_episode()
         self.planner.reset()
 
     @rule

@@ -1,8 +1,9 @@
 """The softmax basis of a Gaussian network (Miyamoto et al. 2004, eqs 15-17): torch definitions and their kernels.
 
 Units lie in blocks of `BLOCK`, each with a bounding box. A sparse basis lists the blocks that matter at one input,
-and holds their values side by side. It leaves out each unit whose squared distance is more than `cutoff` beyond the
-nearest unit's. The kernel finds those blocks from their boxes; the torch definition lists them all.
+and holds their values side by side. It leaves out each unit whose squared distance is `cutoff` or more beyond the
+nearest unit's, or beyond `NEAR` if that is nearer still. The kernel finds those blocks from their boxes; the torch
+definition lists them all.
 """
 
 import math
@@ -17,8 +18,9 @@ from viatorch.jit.functions import inline, kernel, operation
 from viatorch.jit.lanes import WIDTH, full, keep_below, lane_numbers, lanes_up_to, least, load, store, total
 
 BLOCK = WIDTH
-SCALE, AT, PERIOD, TURNS = range(4)  # of a feature: 1 / radius; the input and the period, in radii; 1 / that period
-FAR = 1e300  # stands in for a distance that overflows, and for that of an empty slot
+NEAR = 1.05  # with the papers' a_min, a network keeps a unit within this squared distance of its inputs
+FAR = 1e300  # stands in for a distance that overflows
+AT, SCALE, PERIOD, TURNS = range(4)  # a feature of a query: the input, 1 / radius, the period, and 1 / period
 
 
 def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor) -> Tensor:
@@ -31,8 +33,8 @@ def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor)
 
 @inline
 def _offset(centre: Any, feature: Any) -> Any:
-    """From the input to `centre` in one feature, in radii, by the shorter way round."""
-    offset = centre * feature[SCALE] - feature[AT]
+    """From the input to `centre` in one feature, by the shorter way round."""
+    offset = centre - feature[AT]
     return offset - round(offset * feature[TURNS]) * feature[PERIOD] if feature[PERIOD] > 0 else offset
 
 
@@ -47,98 +49,93 @@ def _gaussian(excess: Any) -> Any:
 
 
 @inline
-def _box_gaps(size: int, query: Any, boxes: Any) -> float:
-    """Write the squared distance to each block's box into the scratch row of `boxes`. Returns the least."""
+def _box_gaps(size: int, query: Any, boxes: Any, gaps: Any) -> float:
+    """Fill `gaps` with the squared distance to each block's box. Returns the least."""
     count, closest = (size + BLOCK - 1) // BLOCK, full(FAR)
     for first in range(0, count, WIDTH):
         gap = full(0.0)
         for i in range(len(query)):
             low, high = load(boxes[0, i], first), load(boxes[1, i], first)
-            outside = abs(_offset((low + high) * 0.5, query[i])) - (high - low) * (0.5 * query[i, SCALE])
+            outside = (abs(_offset((low + high) * 0.5, query[i])) - (high - low) * 0.5) * query[i, SCALE]
             gap = gap + keep_below(full(0.0), outside, 0.0, outside * outside)
         gap = keep_below(keep_below(gap, gap, FAR, FAR), lane_numbers(), count - first, 2 * FAR)
         closest = keep_below(gap, gap, closest, closest)
-        store(boxes[2, 0], first, gap)
+        store(gaps, first, gap)
     return least(closest)
 
 
 @inline
-def _distance(block: int, size: int, query: Any, centres: Any) -> Any:
-    """The squared distance to each unit of one block."""
-    first, distance = block * BLOCK, full(0.0)
-    for i in range(len(query)):
-        offset = _offset(load(centres[i], first), query[i])
-        distance = distance + offset * offset
-    distance = keep_below(distance, distance, FAR, FAR)
-    return distance if first + BLOCK <= size else keep_below(distance, lane_numbers(), size - first, 2 * FAR)
-
-
-@inline
-def _within(reach: float, size: int, boxes: Any, blocks: Any) -> int:
+def _within(reach: float, size: int, gaps: Any, blocks: Any) -> int:
     """List the blocks whose boxes are within `reach`. Returns how many."""
     found = 0
     for first in range(0, (size + BLOCK - 1) // BLOCK, WIDTH):
-        lanes = lanes_up_to(load(boxes[2, 0], first), reach)
+        lanes = lanes_up_to(load(gaps, first), reach)
         while lanes:
             blocks[found] = first + trailing_zeros(lanes)
             found, lanes = found + 1, lanes & (lanes - 1)
     return found
 
 
-def _sparse_basis(
-    x: Any, centres: Any, size: int, radius: Any, period: Any, boxes: Any, cutoff: float, blocks: Any, basis: Any
-) -> tuple[int, float]:
-    query = boxes[2, :, -4:]
+@inline
+def _distance(block: int, size: int, query: Any, centres: Any) -> Any:
+    """The squared distance to each unit of one block. Its empty places are further than any unit."""
+    first, distance = block * BLOCK, full(0.0)
+    for i in range(len(query)):
+        offset = _offset(load(centres[i], first), query[i]) * query[i, SCALE]
+        distance = distance + offset * offset
+    distance = keep_below(distance, distance, FAR, FAR)
+    return distance if first + BLOCK <= size else keep_below(distance, lane_numbers(), size - first, 2 * FAR)
+
+
+def _sparse_basis(x: Any, units: Any, size: int, cutoff: float, scratch: Any, blocks: Any, basis: Any) -> Any:
+    (centres, radius, period, boxes), (query, gaps) = units, scratch
+    if size == 0:
+        return 0, FAR
     for i in range(len(x)):
-        scale = 1 / float(radius[i])
-        query[i, SCALE], query[i, AT], query[i, PERIOD] = scale, x[i] * scale, period[i] * scale
-        query[i, TURNS] = 1 / query[i, PERIOD]
+        query[i, AT], query[i, SCALE] = x[i], 1 / float(radius[i])
+        query[i, PERIOD], query[i, TURNS] = period[i], 1 / float(period[i])
 
-    # The closest boxes give a bound on the nearest unit, and the boxes within that bound hold it.
-    reach, searched, nearest = _box_gaps(size, query, boxes), -1.0, full(FAR)
-    for _ in range(2):
-        for j in range(_within(reach, size, boxes, blocks)):
-            if boxes[2, 0, blocks[j]] > searched:
-                distance = _distance(blocks[j], size, query, centres)
-                nearest = keep_below(distance, distance, nearest, nearest)
-        searched, reach = reach, least(nearest)
+    # Guess that a unit is near. If none is, the nearest one found is a better guess, and then the right one.
+    base = max(_box_gaps(size, query, boxes, gaps), NEAR)
+    while True:
+        found, nearest, summed = _within(base * (1 + 1e-9) + cutoff, size, gaps, blocks), full(FAR), full(0.0)
+        ahead = _distance(blocks[0], size, query, centres)
+        for j in range(found):  # a block ahead, so that its loads overlap this block's arithmetic
+            distance, ahead = ahead, _distance(blocks[min(j + 1, found - 1)], size, query, centres)
+            excess, nearest = distance - (base - NEAR), keep_below(distance, distance, nearest, nearest)
+            activation = keep_below(_gaussian(excess), excess, cutoff + NEAR, 0.0)
+            summed = summed + activation
+            store(basis, j * BLOCK, activation)
+        guess, base = base, max(least(nearest), NEAR)
+        if base == guess:
+            break
 
-    live, summed = _within(reach + cutoff, size, boxes, blocks), full(0.0)
-    ahead = _distance(blocks[0], size, query, centres) - reach
-    for j in range(live):
-        excess, ahead = ahead, _distance(blocks[min(j + 1, live - 1)], size, query, centres) - reach
-        activation = keep_below(_gaussian(excess), excess, cutoff, 0.0)
-        summed = summed + activation
-        store(basis, j * BLOCK, activation)
-    scale = 1 / total(summed)
-    for j in range(live):
-        store(basis, j * BLOCK, load(basis, j * BLOCK) * scale)
-    return live, reach
+    live, scale = 0, 1 / total(summed)
+    for j in range(found):  # a box within reach may still hold no unit that is
+        activation = load(basis, j * BLOCK)
+        blocks[live] = blocks[j]
+        store(basis, live * BLOCK, activation * scale)
+        live += lanes_up_to(activation, 0.0) != 2**WIDTH - 1
+    return live, least(nearest)
 
 
 @operation(_sparse_basis, forceinline=False, _nrt=False)
 def sparse_basis(
-    x: Tensor,
-    centres: Tensor,
-    size: int,
-    radius: Tensor,
-    period: Tensor,
-    boxes: Tensor,
-    cutoff: float,
-    blocks: Tensor,
-    basis: Tensor,
+    x: Tensor, units: tuple[Tensor, ...], size: int, cutoff: float, scratch: Any, blocks: Tensor, basis: Tensor
 ) -> tuple[int, float]:
     """Fill `blocks` and `basis` by eq. 16. Returns the number of blocks, and the nearest unit's squared distance.
 
-    `boxes` is (3, features, blocks): the low corners, the high corners, and scratch.
+    `units` is the centres, radii, periods and `bounding_boxes`. `scratch` is a (features, 4) array and one a block.
     """
+    centres, radius, period, _ = units
     if size == 0:
         return 0, FAR
     distance = squared_distance(torch.as_tensor(x).to(centres), centres[:, :size], radius, period)
-    excess, live = distance - distance.min(), math.ceil(size / BLOCK)
+    nearest, live = float(distance.min()), math.ceil(size / BLOCK)
+    kept = distance - max(nearest, NEAR) < cutoff
     blocks[:live] = torch.arange(live)
-    basis.zero_()[:size] = torch.softmax(torch.where(excess < cutoff, -excess / 2, -math.inf), 0)
-    return live, float(distance.min())
+    basis.zero_()[:size] = torch.softmax(torch.where(kept, -distance / 2, -math.inf), 0)
+    return live, nearest
 
 
 def _sparse_dot(weight: Any, blocks: Any, basis: Any) -> float:
@@ -155,7 +152,7 @@ def sparse_dot(weight: Tensor, blocks: Tensor, basis: Tensor) -> float:
 
 
 def _sparse_add(weight: Any, blocks: Any, basis: Any, step: float) -> None:
-    for j in range(len(blocks)):
+    for j in range(len(blocks) - 1, -1, -1):  # backwards, to leave in the cache what `sparse_dot` reads first
         first = blocks[j] * BLOCK
         store(weight, first, load(weight, first) + load(basis, j * BLOCK) * step)
 
@@ -169,22 +166,24 @@ def sparse_add_(weight: Tensor, blocks: Tensor, basis: Tensor, step: float) -> N
 @kernel
 def evaluate(size: int, x: Any, centres: Any, radius: Any, period: Any, boxes: Any, weight: Any, out: Any) -> None:
     """Eq. 17 for each row of `x`, to rounding, with no gradients."""
-    blocks, basis = np.empty(boxes.shape[2], np.int64), np.empty(centres.shape[1])
+    scratch = np.empty((len(radius), 4)), np.empty(boxes.shape[2])
+    blocks: Any = np.empty(boxes.shape[2], np.int64)
+    basis: Any = np.empty(centres.shape[1])
     for row in range(len(x)):
-        live, _ = sparse_basis(x[row], centres, size, radius, period, boxes, 80.0, blocks, basis)  # type: ignore
+        live, _ = sparse_basis(x[row], (centres, radius, period, boxes), size, 78.0, scratch, blocks, basis)
         for i in range(len(weight)):
-            out[row, i] = sparse_dot(weight[i], blocks[:live], basis)  # type: ignore
+            out[row, i] = sparse_dot(weight[i], blocks[:live], basis)
 
 
 def bounding_boxes(centres: Tensor, size: int) -> Tensor:
-    """The `boxes` of `sparse_basis`. An empty block has its corners at +inf and -inf."""
+    """(2, features, blocks): each block's low and high corner, in float64. An empty block has +inf and -inf."""
     features, capacity = centres.shape
-    boxes = torch.zeros(3, features, math.ceil(capacity / BLOCK / WIDTH) * WIDTH + WIDTH, dtype=torch.float64)
-    for side, (empty, extreme) in enumerate([(math.inf, torch.amin), (-math.inf, torch.amax)]):
-        padded = torch.full((features, boxes.shape[2] * BLOCK), empty, dtype=torch.float64)
-        padded[:, :size] = centres[:, :size]
-        boxes[side] = extreme(padded.view(features, -1, BLOCK), -1)
-    return boxes
+    padded = torch.empty(features, math.ceil(capacity / BLOCK / WIDTH) * WIDTH, BLOCK, dtype=torch.float64)
+    padded.flatten(1)[:, :size], empty = centres[:, :size], padded.flatten(1)[:, size:]
+    empty.fill_(math.inf)
+    low = padded.amin(-1)
+    empty.fill_(-math.inf)
+    return torch.stack([low, padded.amax(-1)])
 
 
 def neighbourly_order(points: np.ndarray) -> np.ndarray:

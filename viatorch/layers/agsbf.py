@@ -87,7 +87,7 @@ class AGSBF(Compilable):
             y = self._padded_basis(rows) @ self.weight.T
         elif len(rows) * self.centres.shape[1] >= WORTH_COMPILING and is_plain(rows, self.weight, self.centres):
             y = rows.new_empty(len(rows), self.out_features)
-            tensors = rows.contiguous(), self.centres, self.radius, self.period, self.boxes.clone(), self.weight, y
+            tensors = rows.contiguous(), self.centres, self.radius, self.period, self.boxes, self.weight, y
             gaussian.evaluate(self.num_units, *(tensor.detach().numpy() for tensor in tensors))
         else:
             weight = self.weight.T.clone()  # so that an update before `backward` does not reach this graph
@@ -240,16 +240,9 @@ class AGSBF(Compilable):
     def _fill(self, slot: int, x: Tensor) -> None:
         for i in range(len(x)):
             self.inputs[slot, i] = float(x[i])
+        units, scratch = (self.centres, self.radius, self.period, self.boxes), (self.query, self.gaps)
         self.live[slot], self.nearest[slot] = sparse_basis(
-            x,
-            self.centres,
-            int(self.size[0]),
-            self.radius,
-            self.period,
-            self.boxes,
-            self.cutoff,
-            self.blocks[slot],
-            self.values[slot],
+            x, units, int(self.size[0]), self.cutoff, scratch, self.blocks[slot], self.values[slot]
         )
 
     # Growth
@@ -286,6 +279,7 @@ class AGSBF(Compilable):
         """Rebuild what the rules derive from the units. It is not state, so it is neither saved nor converted."""
         capacity = self.centres.shape[1]
         self.boxes = gaussian.bounding_boxes(self.centres, self.num_units)
+        self.query, self.gaps = self.boxes.new_zeros(self.in_features, 4), torch.zeros_like(self.boxes[0, 0])
         self.inputs = self.boxes.new_full((2, self.in_features), math.nan)
         self.values, self.nearest = self.boxes.new_zeros(2, capacity), self.boxes.new_zeros(2)
         self.blocks = self.boxes.new_zeros(2, capacity // BLOCK, dtype=torch.long)

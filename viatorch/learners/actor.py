@@ -53,7 +53,7 @@ class PerturbedActor(Compilable):
             raise ValueError(f"high should be at least low, not {high} against {low}")
         # The last decision: the network's outputs, the action, and the noise that the limits let through.
         self.outputs, self.choice, self.perturbation = (nn.Buffer(torch.zeros_like(self.low)) for _ in range(3))
-        self.first = nn.Buffer(torch.zeros_like(self.low), persistent=False)  # a new unit's weights
+        self.ahead = nn.Buffer(torch.zeros_like(self.low))  # the network's outputs at the last update's next state
 
     def forward(self, state: Tensor) -> Tensor:
         return torch.where(self.net.size > 0, self.net(state), self.initial).clamp(self.low, self.high)
@@ -63,12 +63,16 @@ class PerturbedActor(Compilable):
         return clip(value, float(self.low[i]), float(self.high[i]))
 
     @rule
-    def act(self, state: Tensor, rng: Generator | None = None, scale: float = 1.0) -> Tensor:
-        """Eqs 8-11, with `scale` the critic's `shortfall` (eq. 21). Returns `choice`, which the next call rewrites."""
+    def act(self, state: Tensor, rng: Generator | None = None, scale: float = 1.0, follows: bool = False) -> Tensor:
+        """Eqs 8-11, with `scale` the critic's `shortfall` (eq. 21). Returns `choice`, which the next call rewrites.
+
+        `follows` says that this comes straight after an `update` whose next state was `state`, and saves reading the
+        network again.
+        """
         if not is_vector(state, self.net.in_features):
             raise ValueError("state should be a finite vector with one value a feature")
         for i in range(len(self.choice)):
-            self.outputs[i] = self.net.output(state, i, float(self.initial[i]))
+            self.outputs[i] = float(self.ahead[i]) if follows else self.net.output(state, i, float(self.initial[i]))
             mean = action = self.limit(i, float(self.outputs[i]))
             if rng is not None:  # noqa: SIM102 (alone, so that Numba can prune it)
                 if i < self.perturbed:
@@ -85,34 +89,32 @@ class PerturbedActor(Compilable):
             raise ValueError("next_state should be a finite vector with one value a feature")
         if not math.isfinite(td):
             raise ValueError("td is not finite: if the critic has diverged, try a lower learning rate")
-        error = 0.0
+        noise = 0.0
         for i in range(self.perturbed):
-            error = max(error, abs(float(self.perturbation[i])))
-        if error > self.net.e_max and self.net.is_novel(state):
+            noise = max(noise, abs(float(self.perturbation[i])))
+        if noise > self.net.e_max and self.net.is_novel(state):
             self.allocate(state, next_state)
-        step = self.lr if td >= 0 else -self.lr
-        for i in range(self.perturbed):
-            self.net.add_basis(self.net.weight[i], state, step * float(self.perturbation[i]))  # eq. 22
-        for i in range(self.perturbed, len(self.choice) if not last else 0):
-            error = self.foreseen(i, next_state) - float(self.outputs[i])
-            self.net.add_basis(self.net.weight[i], state, self.lr * error)  # eqs 23-24
+        for i in range(len(self.choice)):
+            if i < self.perturbed:
+                change = float(self.perturbation[i]) if td >= 0 else -float(self.perturbation[i])  # eq. 22
+            else:
+                change = 0.0 if last else self.foreseen(i) - float(self.outputs[i])  # eqs 23-24
+            self.net.add_basis(self.net.weight[i], state, self.lr * change)
+            self.ahead[i] = self.net.output(next_state, i, float(self.initial[i]))
 
     @rule
-    def foreseen(self, i: int, next_state: Tensor) -> float:
+    def foreseen(self, i: int) -> float:
         """The target of an output with no noise (eqs 23-24): what its perturbed twin gives at the next state."""
-        twin = i - self.perturbed
-        return self.limit(twin, self.net.output(next_state, twin, float(self.initial[twin])))
+        return self.limit(i, float(self.ahead[i - self.perturbed]))
 
     @rule
     def allocate(self, state: Tensor, next_state: Tensor) -> None:
         """A new unit starts at the present outputs, not the perturbed ones, and at the targets of eqs 23-24."""
-        for i in range(len(self.choice)):
-            self.first[i] = (
-                self.limit(i, float(self.outputs[i])) if i < self.perturbed else self.foreseen(i, next_state)
-            )
+        for i in range(self.perturbed):
+            self.ahead[i] = self.net.output(next_state, i, float(self.initial[i]))
         unit = self.net.allocate(state)
         for i in range(len(self.choice)):
-            self.net.weight[i, unit] = self.first[i]
+            self.net.weight[i, unit] = self.limit(i, float(self.outputs[i])) if i < self.perturbed else self.foreseen(i)
 
 
 class ViaPointActor(PerturbedActor):
