@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from viatorch import Compilable, CompileError, rule
-from viatorch.jit import clip, decay_, wrap
+from viatorch.jit import clip, wrap
 
 
 class Counter(Compilable):
@@ -31,8 +31,7 @@ class Pair(Compilable):
     @rule
     def run(self, x, rng):
         self.first.add(x)
-        decay_(self.first.total, rng.random())
-        self.first.total.mul_(2.0)
+        self.first.total.mul_(2 * rng.random())
         return self.first.add(x, times=self.add)
 
 

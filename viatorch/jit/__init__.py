@@ -2,13 +2,13 @@
 
 from viatorch.jit.bridge import Compilable, CompileError, rule
 from viatorch.jit.functions import inline, is_plain, kernel, operation
-from viatorch.jit.ops import clip, decay_, is_vector, wrap
+from viatorch.jit.ops import clip, follow_trace_, is_vector, wrap
 
 __all__ = [
     "Compilable",
     "CompileError",
     "clip",
-    "decay_",
+    "follow_trace_",
     "inline",
     "is_plain",
     "is_vector",

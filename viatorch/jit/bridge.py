@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from viatorch.jit.functions import F, inline, kernel
 from viatorch.jit.view import RULES, View
 
+NUMBER = (int, float, np.number, np.bool_)
 _serial = itertools.count()
 
 
@@ -37,10 +38,15 @@ class Compilable(nn.Module):
     compiled.
     """
 
+    _key: str  # names the class to Numba
+    _constants: list[str]  # the numbers that the class itself holds
+
     def __init_subclass__(cls) -> None:
         ours = cls.__module__.startswith("viatorch.")  # a user's class may be redefined under the same name
         cls._key = f"{cls.__module__}.{cls.__qualname__}" + ("" if ours else f"#{next(_serial)}")
-        RULES[cls._key] = {name: member.source for name, member in inspect.getmembers(cls) if hasattr(member, "source")}
+        members = [(name, member) for name, member in inspect.getmembers(cls) if not hasattr(nn.Module, name)]
+        cls._constants = [name for name, member in members if isinstance(member, NUMBER)]
+        RULES[cls._key] = {name: member.source for name, member in members if hasattr(member, "source")}
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -58,8 +64,6 @@ class Compilable(nn.Module):
         if name not in rules:
             rules[name] = CompiledRule(self, name)
         return rules[name]
-
-    _key: str
 
 
 class CompiledRule:
@@ -116,17 +120,15 @@ def _compiled_for(entry: Any, args: tuple[Any, ...]) -> bool:
 
 
 def _view(module: Compilable) -> View:
-    fields: dict[str, Any] = {}
-    for scope in (*map(vars, reversed(type(module).__mro__)), vars(module), module._buffers, module._parameters):
-        fields.update(scope)
+    constants = {name: getattr(module, name) for name in module._constants}
     values: dict[str, Any] = {}
-    for name, value in sorted((fields | module._modules).items()):
+    for name, value in sorted((constants | vars(module) | module._buffers | module._parameters | module._modules).items()):
         if isinstance(value, Compilable):
             values[name] = _view(value)
         elif isinstance(value, Tensor):
             values[name] = value.detach().numpy()
-        elif isinstance(value, int | float | np.number) and name != "training" and not hasattr(nn.Module, name):
-            values[name] = value.item() if isinstance(value, np.number) else value
+        elif isinstance(value, NUMBER) and name != "training":
+            values[name] = value.item() if isinstance(value, np.generic) else value
     return View(module._key, values)
 
 

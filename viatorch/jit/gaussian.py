@@ -15,12 +15,13 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from viatorch.jit.functions import inline, kernel, operation
-from viatorch.jit.lanes import WIDTH, full, keep_below, lane_numbers, lanes_up_to, least, load, store, total
+from viatorch.jit.lanes import WIDTH, full, keep_below, lane_numbers, lanes_up_to, least, load, store, times_power_of_two, total
+from viatorch.jit.ops import clip
 
 BLOCK = WIDTH
 NEAR = 1.05  # with the papers' a_min, a network keeps a unit within this squared distance of its inputs
 FAR = 1e300  # stands in for a distance that overflows
-AT, SCALE, PERIOD, TURNS = range(4)  # a feature of a query: the input, 1 / radius, the period, and 1 / period
+POWER_OF_TWO = tuple(np.polyfit(_NODES := np.polynomial.chebyshev.chebpts1(10) / 2, 2**_NODES, 9))  # on [-1/2, 1/2]
 
 
 def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor) -> Tensor:
@@ -32,20 +33,29 @@ def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor)
 
 
 @inline
-def _offset(centre: Any, feature: Any) -> Any:
-    """From the input to `centre` in one feature, by the shorter way round."""
-    offset = centre - feature[AT]
-    return offset - round(offset * feature[TURNS]) * feature[PERIOD] if feature[PERIOD] > 0 else offset
+def coordinate(value: float, radius: float, period: float) -> float:
+    """One feature as the kernel holds it: wrapped, and in radii. `index_units` must round in the same way."""
+    return (value - math.floor(value / period + 0.5) * period if period > 0 else value) / radius
+
+
+@inline
+def _offset(centre: Any, at: float, period: float) -> Any:
+    """Between two coordinates, by the shorter way round. Its sign means nothing."""
+    offset = centre - at
+    if period > 0:
+        straight, around = abs(offset), full(period) - abs(offset)
+        return keep_below(straight, straight, around, around)
+    return offset
 
 
 @inline
 def _gaussian(excess: Any) -> Any:
-    """exp(-excess / 2) to 1e-13, for excess in [0, 80]: a Taylor series at 1/64 of the exponent, squared six times."""
-    y = excess * (-1 / 128)
-    y = ((((((y * (1 / 5040) + 1 / 720) * y + 1 / 120) * y + 1 / 24) * y + 1 / 6) * y + 1 / 2) * y + 1) * y + 1
-    for _ in range(6):
-        y = y * y
-    return y
+    """exp(-excess / 2) to 1e-13, as a whole power of two times a polynomial."""
+    exponent = excess * (-0.5 / math.log(2))
+    whole, value = round(exponent), full(POWER_OF_TWO[0])
+    for coefficient in POWER_OF_TWO[1:]:
+        value = value * (exponent - whole) + coefficient
+    return times_power_of_two(value, whole)
 
 
 @inline
@@ -56,7 +66,7 @@ def _box_gaps(size: int, query: Any, boxes: Any, gaps: Any) -> float:
         gap = full(0.0)
         for i in range(len(query)):
             low, high = load(boxes[0, i], first), load(boxes[1, i], first)
-            outside = (abs(_offset((low + high) * 0.5, query[i])) - (high - low) * 0.5) * query[i, SCALE]
+            outside = abs(_offset((low + high) * 0.5, query[i, 0], query[i, 1])) - (high - low) * 0.5
             gap = gap + keep_below(full(0.0), outside, 0.0, outside * outside)
         gap = keep_below(keep_below(gap, gap, FAR, FAR), lane_numbers(), count - first, 2 * FAR)
         closest = keep_below(gap, gap, closest, closest)
@@ -77,31 +87,31 @@ def _within(reach: float, size: int, gaps: Any, blocks: Any) -> int:
 
 
 @inline
-def _distance(block: int, size: int, query: Any, centres: Any) -> Any:
-    """The squared distance to each unit of one block. Its empty places are further than any unit."""
-    first, distance = block * BLOCK, full(0.0)
+def _distance(block: Any, query: Any) -> Any:
+    """The squared distance to each unit of one block."""
+    distance = full(0.0)
     for i in range(len(query)):
-        offset = _offset(load(centres[i], first), query[i]) * query[i, SCALE]
+        offset = _offset(load(block[i], 0), query[i, 0], query[i, 1])
         distance = distance + offset * offset
-    distance = keep_below(distance, distance, FAR, FAR)
-    return distance if first + BLOCK <= size else keep_below(distance, lane_numbers(), size - first, 2 * FAR)
+    return distance
 
 
-def _sparse_basis(x: Any, units: Any, size: int, cutoff: float, scratch: Any, blocks: Any, basis: Any) -> Any:
-    (centres, radius, period, boxes), (query, gaps) = units, scratch
+def _sparse_basis(x: Any, units: Any, size: int, cutoff: float, index: Any, blocks: Any, basis: Any) -> Any:
+    (_, radius, period), (places, boxes, query, gaps) = units, index
     if size == 0:
         return 0, FAR
     for i in range(len(x)):
-        query[i, AT], query[i, SCALE] = x[i], 1 / float(radius[i])
-        query[i, PERIOD], query[i, TURNS] = period[i], 1 / float(period[i])
+        query[i, 0] = clip(coordinate(float(x[i]), float(radius[i]), float(period[i])), -1e100, 1e100)
+        query[i, 1] = float(period[i]) / float(radius[i])
 
     # Guess that a unit is near. If none is, the nearest one found is a better guess, and then the right one.
-    base = max(_box_gaps(size, query, boxes, gaps), NEAR)
-    while True:
-        found, nearest, summed = _within(base * (1 + 1e-9) + cutoff, size, gaps, blocks), full(FAR), full(0.0)
-        ahead = _distance(blocks[0], size, query, centres)
+    closest = _box_gaps(size, query, boxes, gaps)
+    base = max(closest, NEAR)
+    for _ in range(3):
+        found, nearest, summed = _within(max(base, closest) * (1 + 1e-9) + cutoff, size, gaps, blocks), full(FAR), full(0.0)
+        ahead = _distance(places[blocks[0]], query)
         for j in range(found):  # a block ahead, so that its loads overlap this block's arithmetic
-            distance, ahead = ahead, _distance(blocks[min(j + 1, found - 1)], size, query, centres)
+            distance, ahead = ahead, _distance(places[blocks[min(j + 1, found - 1)]], query)
             excess, nearest = distance - (base - NEAR), keep_below(distance, distance, nearest, nearest)
             activation = keep_below(_gaussian(excess), excess, cutoff + NEAR, 0.0)
             summed = summed + activation
@@ -121,13 +131,13 @@ def _sparse_basis(x: Any, units: Any, size: int, cutoff: float, scratch: Any, bl
 
 @operation(_sparse_basis, forceinline=False, _nrt=False)
 def sparse_basis(
-    x: Tensor, units: tuple[Tensor, ...], size: int, cutoff: float, scratch: Any, blocks: Tensor, basis: Tensor
+    x: Tensor, units: tuple[Tensor, ...], size: int, cutoff: float, index: Any, blocks: Tensor, basis: Tensor
 ) -> tuple[int, float]:
     """Fill `blocks` and `basis` by eq. 16. Returns the number of blocks, and the nearest unit's squared distance.
 
-    `units` is the centres, radii, periods and `bounding_boxes`. `scratch` is a (features, 4) array and one a block.
+    `units` is the centres, the radii and the periods, and `index` is what `index_units` made of them.
     """
-    centres, radius, period, _ = units
+    centres, radius, period = units
     if size == 0:
         return 0, FAR
     distance = squared_distance(torch.as_tensor(x).to(centres), centres[:, :size], radius, period)
@@ -164,31 +174,39 @@ def sparse_add_(weight: Tensor, blocks: Tensor, basis: Tensor, step: float) -> N
 
 
 @kernel
-def evaluate(size: int, x: Any, centres: Any, radius: Any, period: Any, boxes: Any, weight: Any, out: Any) -> None:
-    """Eq. 17 for each row of `x`, to rounding, with no gradients."""
-    scratch = np.empty((len(radius), 4)), np.empty(boxes.shape[2])
-    blocks: Any = np.empty(boxes.shape[2], np.int64)
-    basis: Any = np.empty(centres.shape[1])
+def evaluate(x: Any, units: Any, size: int, index: Any, weight: Any, out: Any) -> None:
+    """Eq. 17 for each row of `x`, to rounding, with no gradients. It leaves `index` alone, so threads may share it."""
+    own = index[0], index[1], np.empty_like(index[2]), np.empty_like(index[3])
+    blocks: Any = np.empty(len(index[3]), np.int64)
+    basis: Any = np.empty(weight.shape[1])
     for row in range(len(x)):
-        live, _ = sparse_basis(x[row], (centres, radius, period, boxes), size, 78.0, scratch, blocks, basis)
+        live, _ = sparse_basis(x[row], units, size, 78.0, own, blocks, basis)
         for i in range(len(weight)):
             out[row, i] = sparse_dot(weight[i], blocks[:live], basis)
 
 
-def bounding_boxes(centres: Tensor, size: int) -> Tensor:
-    """(2, features, blocks): each block's low and high corner, in float64. An empty block has +inf and -inf."""
-    features, capacity = centres.shape
-    padded = torch.empty(features, math.ceil(capacity / BLOCK / WIDTH) * WIDTH, BLOCK, dtype=torch.float64)
-    padded.flatten(1)[:, :size], empty = centres[:, :size], padded.flatten(1)[:, size:]
-    empty.fill_(math.inf)
-    low = padded.amin(-1)
-    empty.fill_(-math.inf)
-    return torch.stack([low, padded.amax(-1)])
+def index_units(units: tuple[Tensor, ...], size: int) -> tuple[Tensor, ...]:
+    """What the kernel searches, in float64 on the CPU.
+
+    Returns each unit's `coordinate` as (blocks, features, BLOCK), with NaN in the empty places; each block's low and
+    high corner as (2, features, blocks); and scratch for an input and for its distance to each box.
+    """
+    centres, radius, period = (tensor.detach().cpu().double().numpy().T for tensor in units)
+    turns = np.floor(centres[:size] / np.where(period > 0, period, math.inf) + 0.5)
+    places = np.full((math.ceil(len(centres) / BLOCK / WIDTH) * WIDTH * BLOCK, len(radius)), math.nan)
+    places[:size] = (centres[:size] - turns * period) / radius
+    places = places.reshape(-1, BLOCK, len(radius)).transpose(0, 2, 1).copy()
+    boxes = np.ascontiguousarray([np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T])
+    return tuple(map(torch.tensor, (places, boxes, np.zeros((len(radius), 2)), np.zeros(len(places)))))
 
 
 def neighbourly_order(points: np.ndarray) -> np.ndarray:
-    """An order of (features, units) `points` that gives blocks small boxes: halve along the widest side, and repeat."""
+    """An order of (features, units) `points` that gives blocks small boxes: halve along the widest side, and repeat.
+
+    A side counts for more where the units spread further, since that is where most of them are too far to matter.
+    """
     order = np.arange(points.shape[1])
+    points = points * points.var(1, keepdims=True) if len(order) else points
     starts = np.array([0])
     while len(order) and (sizes := np.diff(starts, append=len(order))).max() > BLOCK:
         sorted_points = points[:, order]

@@ -76,6 +76,16 @@ def _lanes_up_to(builder: Any, vector: Any, limit: Any) -> Any:
     return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", vector, limit), ir.IntType(WIDTH)), ir.IntType(64))
 
 
+def times_power_of_two(vector: Any, whole: Any) -> Any:
+    """vector * 2^whole, for whole numbers that leave the result a normal number."""
+
+
+def _times_power_of_two(builder: Any, vector: Any, whole: Any) -> Any:
+    bits = ir.VectorType(ir.IntType(64), WIDTH)
+    exponent = builder.bitcast(builder.fadd(whole, _VECTOR([1.5 * 2**52] * WIDTH)), bits)  # now in the lowest bits
+    return builder.bitcast(builder.add(builder.bitcast(vector, bits), builder.shl(exponent, bits([52] * WIDTH))), _VECTOR)
+
+
 def total(vector: Any) -> Any:
     """The sum of the lanes."""
 
@@ -92,6 +102,7 @@ _define(abs, lambda builder, a: _llvm(builder, "fabs", _VECTOR, a))
 _define(round, lambda builder, a: _llvm(builder, "rint", _VECTOR, a))
 _define(keep_below, lambda builder, a, key, limit, b: builder.select(builder.fcmp_ordered("<", key, limit), a, b))
 _define(lanes_up_to, _lanes_up_to, types.int64)
+_define(times_power_of_two, _times_power_of_two)
 _define(total, lambda b, a: _llvm(b, "vector.reduce.fadd", _VECTOR.element, _VECTOR.element(0), a), types.float64)
 _define(least, lambda builder, a: _llvm(builder, "vector.reduce.fmin", _VECTOR.element, a), types.float64)
 

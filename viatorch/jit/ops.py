@@ -42,16 +42,18 @@ def is_vector(x: Tensor, length: int) -> bool:
     return tuple(x.shape) == (length,) and all(map(math.isfinite, x.tolist()))
 
 
-def _decay(trace: Any, factor: float) -> None:
+def _follow_trace(weight: Any, trace: Any, step: float, decay: float) -> None:
     for k in range(len(trace)):
-        value = trace[k] * factor
-        trace[k] = 0.0 if math.fabs(value) < NEGLIGIBLE else value
+        decayed = trace[k] * decay
+        weight[k] += step * trace[k]
+        trace[k] = 0.0 if abs(decayed) < NEGLIGIBLE else decayed
 
 
-@operation(_decay)
-def decay_(trace: Tensor, factor: float) -> None:
-    """Scale a trace in place, and flush what has died away."""
-    trace.mul_(factor).masked_fill_(trace.abs() < NEGLIGIBLE, 0.0)
+@operation(_follow_trace)
+def follow_trace_(weight: Tensor, trace: Tensor, step: float, decay: float) -> None:
+    """weight += step * trace, and then trace *= decay. What has died away is flushed to zero."""
+    weight.add_(trace, alpha=step)
+    trace.mul_(decay).masked_fill_(trace.abs() < NEGLIGIBLE, 0.0)
 
 
 def _dot(a: Any, b: Any) -> float:

@@ -5,7 +5,8 @@ pass around; the `View` keeps the memory alive. Nothing can be assigned to `self
 """
 
 import functools
-import zlib
+import hashlib
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -21,45 +22,45 @@ RULES: dict[str, dict[str, Callable[..., Any]]] = {}  # by class key, then by me
 
 
 class ViewType(types.Type):
-    """A module's class, and the type and place in the table of each of its fields."""
+    """A module's class, and the type and place in the table of each of its fields. Its name says all of that."""
 
-    def __init__(self, owner: str, fields: dict[str, tuple[Any, int]]) -> None:
-        self.owner, self.fields = owner, fields
-        self.layout = (owner, tuple(fields.items()))
-        super().__init__(owner)
-
-    @property
-    def key(self) -> Any:
-        return self.layout
-
-    @property
-    def mangling_args(self) -> Any:
-        return self.owner, [zlib.crc32(self.describe().encode())]
-
-    def describe(self) -> str:
-        kinds = {
-            name: kind.describe() if isinstance(kind, ViewType) else kind for name, (kind, _) in self.fields.items()
-        }
-        return f"{self.owner}{kinds}"
+    def __init__(self, owner: str, kinds: dict[str, Any]) -> None:
+        self.owner, self.fields, self.words = owner, {}, 0
+        for name, kind in kinds.items():
+            self.fields[name] = kind, self.words
+            self.words += kind.words if isinstance(kind, ViewType) else 1 + 2 * getattr(kind, "ndim", 0)
+        layout = " ".join(f"{name}:{kind}" for name, kind in kinds.items())
+        super().__init__(f"{owner}[{hashlib.sha256(layout.encode()).hexdigest()[:12]}]")
 
 
 class View:
     """The table of one module. `values` holds arrays, numbers and the views of submodules, by name."""
 
     def __init__(self, owner: str, values: dict[str, Any]) -> None:
-        self.values = values
-        fields, words = {}, list[int]()
-        for name, value in values.items():
-            fields[name] = numba.typeof(value), len(words)
+        self.values, self.words, kinds = values, list[int](), list[Any]()
+        for value in values.values():
             if isinstance(value, View):
-                words += value.table.tolist()
+                self.words += value.words
+                kinds.append(value._numba_type_)
             elif isinstance(value, np.ndarray):
-                words += value.ctypes.data, *value.shape, *value.strides
+                self.words += value.ctypes.data, *value.shape, *value.strides
+                kinds.append((value.dtype, value.ndim, "C" if value.flags.c_contiguous else "A"))
             else:
-                words.append(int(np.float64(value).view(np.int64)) if isinstance(value, float) else value)
-        self.table: np.ndarray = np.array(words, np.int64)
+                self.words += struct.unpack("q", struct.pack("d" if isinstance(value, float) else "q", value))
+                kinds.append(type(value))
+        self.table = np.array(self.words, np.int64)
         self.address = self.table.ctypes.data
-        self._numba_type_ = ViewType(owner, fields)
+        self._numba_type_: ViewType = _view_type(owner, tuple(values), tuple(kinds))
+
+
+@functools.cache  # Numba is slow to make types
+def _view_type(owner: str, names: tuple[str, ...], kinds: tuple[Any, ...]) -> ViewType:
+    def numba_type(kind: Any) -> Any:
+        if isinstance(kind, tuple):
+            return types.Array(numba.from_dtype(kind[0]), *kind[1:])
+        return kind if isinstance(kind, ViewType) else numba.typeof(kind())
+
+    return ViewType(owner, dict(zip(names, map(numba_type, kinds), strict=True)))
 
 
 @extending.register_model(ViewType)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from viatorch.checks import Count, NonNegative, Period, Positive, checked, per_item, require_features
 from viatorch.jit import Compilable, gaussian, is_plain, operation, rule
-from viatorch.jit.gaussian import BLOCK, sparse_add_, sparse_basis, sparse_dot
+from viatorch.jit.gaussian import BLOCK, coordinate, sparse_add_, sparse_basis, sparse_dot
 from viatorch.layers.growth import resize_
 
 Radius = Positive | list[Positive]
@@ -87,11 +87,13 @@ class AGSBF(Compilable):
             y = self._padded_basis(rows) @ self.weight.T
         elif len(rows) * self.centres.shape[1] >= WORTH_COMPILING and is_plain(rows, self.weight, self.centres):
             y = rows.new_empty(len(rows), self.out_features)
-            tensors = rows.contiguous(), self.centres, self.radius, self.period, self.boxes, self.weight, y
-            gaussian.evaluate(self.num_units, *(tensor.detach().numpy() for tensor in tensors))
+            units = self.centres.numpy(), self.radius.numpy(), self.period.numpy()
+            index = self.places.numpy(), self.boxes.numpy(), self.query.numpy(), self.gaps.numpy()
+            inputs, weight = rows.detach().contiguous().numpy(), self.weight.detach().numpy()
+            gaussian.evaluate(inputs, units, self.num_units, index, weight, y.numpy())
         else:
-            weight = self.weight.T.clone()  # so that an update before `backward` does not reach this graph
-            y = torch.cat([self._padded_basis(part) @ weight for part in self._chunks(rows)])
+            weights = self.weight.T.clone()  # so that an update before `backward` does not reach this graph
+            y = torch.cat([self._padded_basis(part) @ weights for part in self._chunks(rows)])
         return y.reshape(*x.shape[:-1], self.out_features)
 
     def basis(self, x: Tensor) -> Tensor:
@@ -210,7 +212,9 @@ class AGSBF(Compilable):
             _grow(self)
         for i in range(self.in_features):
             self.centres[i, unit] = float(x[i])
-            centre, block = float(self.centres[i, unit]), unit // BLOCK
+            centre = coordinate(float(self.centres[i, unit]), float(self.radius[i]), float(self.period[i]))
+            block = unit // BLOCK
+            self.places[block, i, unit % BLOCK] = centre
             self.boxes[0, i, block] = min(float(self.boxes[0, i, block]), centre)
             self.boxes[1, i, block] = max(float(self.boxes[1, i, block]), centre)
         self.size[0] = unit + 1
@@ -240,9 +244,9 @@ class AGSBF(Compilable):
     def _fill(self, slot: int, x: Tensor) -> None:
         for i in range(len(x)):
             self.inputs[slot, i] = float(x[i])
-        units, scratch = (self.centres, self.radius, self.period, self.boxes), (self.query, self.gaps)
+        units, index = (self.centres, self.radius, self.period), (self.places, self.boxes, self.query, self.gaps)
         self.live[slot], self.nearest[slot] = sparse_basis(
-            x, units, int(self.size[0]), self.cutoff, scratch, self.blocks[slot], self.values[slot]
+            x, units, int(self.size[0]), self.cutoff, index, self.blocks[slot], self.values[slot]
         )
 
     # Growth
@@ -259,8 +263,8 @@ class AGSBF(Compilable):
 
         Outputs stay as they are, but the columns of `basis` and `weight` move, and an optimiser's moments do not.
         """
-        points = self.centres[:, : self.num_units] / self.radius[:, None]
-        order = torch.from_numpy(gaussian.neighbourly_order(points.cpu().numpy()))
+        points = self.places.transpose(0, 1).flatten(1)[:, : self.num_units]
+        order = torch.from_numpy(gaussian.neighbourly_order(points.numpy()))
         self._reorder(order)
         return order
 
@@ -278,8 +282,8 @@ class AGSBF(Compilable):
     def _reindex(self) -> None:
         """Rebuild what the rules derive from the units. It is not state, so it is neither saved nor converted."""
         capacity = self.centres.shape[1]
-        self.boxes = gaussian.bounding_boxes(self.centres, self.num_units)
-        self.query, self.gaps = self.boxes.new_zeros(self.in_features, 4), torch.zeros_like(self.boxes[0, 0])
+        index = gaussian.index_units((self.centres, self.radius, self.period), self.num_units)
+        self.places, self.boxes, self.query, self.gaps = index
         self.inputs = self.boxes.new_full((2, self.in_features), math.nan)
         self.values, self.nearest = self.boxes.new_zeros(2, capacity), self.boxes.new_zeros(2)
         self.blocks = self.boxes.new_zeros(2, capacity // BLOCK, dtype=torch.long)

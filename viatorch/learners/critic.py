@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, Fraction, NonNegative, Positive, checked
-from viatorch.jit import Compilable, clip, decay_, is_vector, rule
+from viatorch.jit import Compilable, clip, follow_trace_, is_vector, rule
 from viatorch.layers.agsbf import AGSBF, Radius
 
 NEGLIGIBLE = 1e-10  # a learner's rules skip activations below this share of the largest
@@ -93,6 +93,5 @@ class TDCritic(Compilable):
             unit = self.net.allocate(state)
             self.net.weight[0, unit] = value + limited
         self.net.add_basis(self.net.trace, state, 1.0)  # eq. 20, with the basis of the state being judged
-        self.net.weight[0].add_(self.net.trace, alpha=self.lr * limited)  # eq. 18
-        decay_(self.net.trace, self.gamma * self.trace_decay)  # eq. 20
+        follow_trace_(self.net.weight[0], self.net.trace, self.lr * limited, self.gamma * self.trace_decay)  # eq. 18
         return td
