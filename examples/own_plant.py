@@ -9,7 +9,9 @@ from viatorch import Outcome, Plant, rule
 
 class Spring(Plant):
     def __init__(self, stiffness: float = 2.0) -> None:
-        super().__init__(dt=0.05, low=[-2, -4], high=[2, 4], action_low=[-5], action_high=[5], horizon=100, test_episodes=20)
+        super().__init__(
+            dt=0.05, low=[-2, -4], high=[2, 4], action_low=[-5], action_high=[5], horizon=100, test_episodes=20
+        )
         self.stiffness = stiffness
 
     @rule

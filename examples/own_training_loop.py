@@ -13,7 +13,10 @@ DECISIONS = 2500
 
 def via_points(rng: np.random.Generator) -> ViaPointActor:
     """Miyamoto's critic and actors. The point moves straight to each via-point."""
-    critic, actor = TDCritic(1, radius=0.2, p_min=-2, p_max=0, gamma=0.5, td_limit=1), ViaPointActor(1, radius=0.2, lr=0.1)
+    critic, actor = (
+        TDCritic(1, radius=0.2, p_min=-2, p_max=0, gamma=0.5, td_limit=1),
+        ViaPointActor(1, radius=0.2, lr=0.1),
+    )
     for _ in range(DECISIONS):
         state = torch.tensor([rng.uniform(-1, 1)])
         critic.reset()

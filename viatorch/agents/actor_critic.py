@@ -34,7 +34,9 @@ class ActorCriticAgent(Agent):
         self.velocity_features = nn.Buffer(torch.tensor(velocity_features or [], dtype=torch.long), persistent=False)
         self.decided_at = nn.Buffer(self.action.new_zeros(features))
         self.previous = nn.Buffer(self.action.new_zeros(features))  # where the critic last learned
-        self.follows = nn.Buffer(torch.zeros(1, dtype=torch.bool))  # whether the actors have just learned their way here
+        self.follows = nn.Buffer(
+            torch.zeros(1, dtype=torch.bool)
+        )  # whether the actors have just learned their way here
         self.sums = nn.Buffer(self.action.new_zeros(3))  # the terms of eq. 12
 
     @rule

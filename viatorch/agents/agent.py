@@ -72,7 +72,7 @@ class Agent(Compilable):
         for net in self.networks().values():
             if net.is_full():
                 net.sort_units()
-                net.reserve(max(64, net.num_units // 64))  # small steps, since unsorted units are slow to search
+                net.reserve(max(96, net.num_units // 48))  # small steps, since unsorted units are slow to search
 
     def networks(self) -> dict[str, AGSBF]:
         return {name.removesuffix(".net"): net for name, net in self.named_modules() if isinstance(net, AGSBF)}

@@ -122,7 +122,9 @@ def _compiled_for(entry: Any, args: tuple[Any, ...]) -> bool:
 def _view(module: Compilable) -> View:
     constants = {name: getattr(module, name) for name in module._constants}
     values: dict[str, Any] = {}
-    for name, value in sorted((constants | vars(module) | module._buffers | module._parameters | module._modules).items()):
+    for name, value in sorted(
+        (constants | vars(module) | module._buffers | module._parameters | module._modules).items()
+    ):
         if isinstance(value, Compilable):
             values[name] = _view(value)
         elif isinstance(value, Tensor):

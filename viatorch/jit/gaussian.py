@@ -15,7 +15,18 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from viatorch.jit.functions import inline, kernel, operation
-from viatorch.jit.lanes import WIDTH, full, keep_below, lane_numbers, lanes_up_to, least, load, store, times_power_of_two, total
+from viatorch.jit.lanes import (
+    WIDTH,
+    full,
+    keep_below,
+    lane_numbers,
+    lanes_up_to,
+    least,
+    load,
+    store,
+    times_power_of_two,
+    total,
+)
 from viatorch.jit.ops import clip
 
 BLOCK = WIDTH
@@ -52,10 +63,11 @@ def _offset(centre: Any, at: float, period: float) -> Any:
 def _gaussian(excess: Any) -> Any:
     """exp(-excess / 2) to 1e-13, as a whole power of two times a polynomial."""
     exponent = excess * (-0.5 / math.log(2))
-    whole, value = round(exponent), full(POWER_OF_TWO[0])
-    for coefficient in POWER_OF_TWO[1:]:
-        value = value * (exponent - whole) + coefficient
-    return times_power_of_two(value, whole)
+    whole, odd, even = round(exponent), full(POWER_OF_TWO[0]), full(POWER_OF_TWO[1])
+    part = exponent - whole
+    for k in range(2, len(POWER_OF_TWO), 2):  # two short chains overlap better than one long one
+        odd, even = odd * (part * part) + POWER_OF_TWO[k], even * (part * part) + POWER_OF_TWO[k + 1]
+    return times_power_of_two(odd * part + even, whole)
 
 
 @inline
@@ -108,7 +120,11 @@ def _sparse_basis(x: Any, units: Any, size: int, cutoff: float, index: Any, bloc
     closest = _box_gaps(size, query, boxes, gaps)
     base = max(closest, NEAR)
     for _ in range(3):
-        found, nearest, summed = _within(max(base, closest) * (1 + 1e-9) + cutoff, size, gaps, blocks), full(FAR), full(0.0)
+        found, nearest, summed = (
+            _within(max(base, closest) * (1 + 1e-9) + cutoff, size, gaps, blocks),
+            full(FAR),
+            full(0.0),
+        )
         ahead = _distance(places[blocks[0]], query)
         for j in range(found):  # a block ahead, so that its loads overlap this block's arithmetic
             distance, ahead = ahead, _distance(places[blocks[min(j + 1, found - 1)]], query)
@@ -196,7 +212,9 @@ def index_units(units: tuple[Tensor, ...], size: int) -> tuple[Tensor, ...]:
     places = np.full((math.ceil(len(centres) / BLOCK / WIDTH) * WIDTH * BLOCK, len(radius)), math.nan)
     places[:size] = (centres[:size] - turns * period) / radius
     places = places.reshape(-1, BLOCK, len(radius)).transpose(0, 2, 1).copy()
-    boxes = np.ascontiguousarray([np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T])
+    boxes = np.ascontiguousarray(
+        [np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T]
+    )
     return tuple(map(torch.tensor, (places, boxes, np.zeros((len(radius), 2)), np.zeros(len(places)))))
 
 

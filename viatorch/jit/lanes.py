@@ -83,7 +83,9 @@ def times_power_of_two(vector: Any, whole: Any) -> Any:
 def _times_power_of_two(builder: Any, vector: Any, whole: Any) -> Any:
     bits = ir.VectorType(ir.IntType(64), WIDTH)
     exponent = builder.bitcast(builder.fadd(whole, _VECTOR([1.5 * 2**52] * WIDTH)), bits)  # now in the lowest bits
-    return builder.bitcast(builder.add(builder.bitcast(vector, bits), builder.shl(exponent, bits([52] * WIDTH))), _VECTOR)
+    return builder.bitcast(
+        builder.add(builder.bitcast(vector, bits), builder.shl(exponent, bits([52] * WIDTH))), _VECTOR
+    )
 
 
 def total(vector: Any) -> Any:
