@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
-from omegaconf import OmegaConf
+import yaml
 
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.tables import JERKS, median, table
@@ -16,7 +16,10 @@ from viatorch.experiment.training import make_runs, train_in_memory
 
 def main(agent: str, *common: str) -> None:
     torch.set_num_threads(1)
-    variants = {"the whole recipe": [], **OmegaConf.load(Path(__file__).parent / "ablations" / f"{agent}.yaml")}
+    variants = {
+        "the whole recipe": [],
+        **yaml.safe_load((Path(__file__).parent / "ablations" / f"{agent}.yaml").read_bytes()),
+    }
     rows = []
     for label, overrides in variants.items():
         settings = settings_for(agent, "seed=1000", "num_runs=20", "log_every=1e12", *overrides, *common)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from viatorch.agents import Agent, Controller
 from viatorch.jit import Compilable, CompileError, inline, rule
-from viatorch.layers.agsbf import AGSBF, UnitLimitError
+from viatorch.layers.agsbf import AGSBF
 from viatorch.layers.box_grid import BoxGrid
+from viatorch.layers.gaussian_units import UnitLimitError
 from viatorch.layers.minimum_jerk import MinimumJerk, MinimumJerkPath
 from viatorch.learners import BoxCritic, LocalLinearGaussian, PerturbedActor, TDCritic, ViaPointActor
 from viatorch.motion.fitting import fit_via_points

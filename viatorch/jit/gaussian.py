@@ -32,7 +32,8 @@ from viatorch.jit.ops import clip
 BLOCK = WIDTH
 NEAR = 1.05  # with the papers' a_min, a network keeps a unit within this squared distance of its inputs
 FAR = 1e300  # stands in for a distance that overflows
-POWER_OF_TWO = tuple(np.polyfit(_NODES := np.polynomial.chebyshev.chebpts1(10) / 2, 2**_NODES, 9))  # on [-1/2, 1/2]
+_NODES = np.polynomial.chebyshev.chebpts1(10) / 2
+POWER_OF_TWO = tuple(np.polyfit(_NODES, 2**_NODES, 9))  # on [-1/2, 1/2]
 
 
 def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor) -> Tensor:
@@ -190,15 +191,14 @@ def sparse_add_(weight: Tensor, blocks: Tensor, basis: Tensor, step: float) -> N
 
 
 @kernel
-def evaluate(x: Any, units: Any, size: int, index: Any, weight: Any, out: Any) -> None:
-    """Eq. 17 for each row of `x`, to rounding, with no gradients. It leaves `index` alone, so threads may share it."""
+def dense_basis(x: Any, units: Any, size: int, index: Any, out: Any) -> None:
+    """Eq. 16 for each row of `x`, to rounding, into a zeroed `out`. It leaves `index` alone, so threads may share it."""
     own = index[0], index[1], np.empty_like(index[2]), np.empty_like(index[3])
     blocks: Any = np.empty(len(index[3]), np.int64)
-    basis: Any = np.empty(weight.shape[1])
+    basis: Any = np.empty(out.shape[1])
     for row in range(len(x)):
         live, _ = sparse_basis(x[row], units, size, 78.0, own, blocks, basis)
-        for i in range(len(weight)):
-            out[row, i] = sparse_dot(weight[i], blocks[:live], basis)
+        sparse_add_(out[row], blocks[:live], basis, 1.0)
 
 
 def index_units(units: tuple[Tensor, ...], size: int) -> tuple[Tensor, ...]:
@@ -209,9 +209,9 @@ def index_units(units: tuple[Tensor, ...], size: int) -> tuple[Tensor, ...]:
     """
     centres, radius, period = (tensor.detach().cpu().double().numpy().T for tensor in units)
     turns = np.floor(centres[:size] / np.where(period > 0, period, math.inf) + 0.5)
-    places = np.full((math.ceil(len(centres) / BLOCK / WIDTH) * WIDTH * BLOCK, len(radius)), math.nan)
-    places[:size] = (centres[:size] - turns * period) / radius
-    places = places.reshape(-1, BLOCK, len(radius)).transpose(0, 2, 1).copy()
+    flat = np.full((math.ceil(len(centres) / BLOCK / WIDTH) * WIDTH * BLOCK, len(radius)), math.nan)
+    flat[:size] = (centres[:size] - turns * period) / radius
+    places = flat.reshape(-1, BLOCK, len(radius)).transpose(0, 2, 1).copy()
     boxes = np.ascontiguousarray(
         [np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T]
     )
