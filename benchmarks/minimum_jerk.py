@@ -1,18 +1,15 @@
 """The minimum-jerk interfaces beside SciPy, on one thread: python benchmarks/minimum_jerk.py"""
 
-import time
-import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from scipy.interpolate import BSpline, PPoly, make_interp_spline, make_splprep
 from scipy.optimize import minimize
 from scipy.special import softmax
+from timing import Row, seconds, show
 
 from viatorch import MinimumJerk, fit_via_points, optimize_timing
-
-Row = tuple[str, float, str, float]
 
 # (trajectories, via-points, dimensions, samples)
 SIZES = [
@@ -25,14 +22,6 @@ SIZES = [
 ]
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(3)
 layer = MinimumJerk()
-
-
-def seconds(call: Callable[[], object]) -> float:
-    """CPU time of one warm call: the best of up to five rounds, each of about 20 ms or one call."""
-    timer = timeit.Timer(call, timer=time.process_time)
-    first = timer.timeit(1)
-    number = max(1, int(0.02 / timer.timeit(1)))
-    return min(timer.repeat(5 if first < 0.3 or number > 1 else 2, number)) / number
 
 
 def problem(batch: int, count: int, dims: int, samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -112,6 +101,4 @@ def rows() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    for label, ours, peer_label, peer in rows():
-        print(f"{label:82} {ours * 1e3:9.3f} ms {peer / ours:7.1f}x  {peer_label}, {peer * 1e3:.3f} ms")
+    show(rows())

@@ -11,12 +11,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
+from timing import Row, show
 
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.training import make_runs, train_in_memory
-
-Row = tuple[str, float, str, float]
 
 
 def ours(agent: str, seed: int, per: str) -> tuple[float, int]:
@@ -42,6 +40,4 @@ def rows(folder: Path, runs: int = 3) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    for label, mine, _, theirs in rows(Path(sys.argv[1]), *map(int, sys.argv[2:])):
-        print(f"{label}: {mine * 1e6:.3f} us against {theirs * 1e6:.3f} us, {mine / theirs:.2f} of the oracle's time")
+    show(rows(Path(sys.argv[1]), *map(int, sys.argv[2:])))

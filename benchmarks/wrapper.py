@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import gymnasium as gym
 import numpy as np
-from minimum_jerk import Row, seconds
 from scipy.interpolate import make_interp_spline
+from timing import Row, seconds, show
 
 from viatorch.envs import ViaPointAction
 
@@ -64,5 +64,4 @@ def rows() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    for label, ours, peer_label, peer in rows():
-        print(f"{label:42} {ours * 1e6:7.2f} us {peer / ours:6.1f}x  {peer_label}, {peer * 1e6:.2f} us")
+    show(rows())

@@ -75,16 +75,17 @@ def test_update_and_forward_match_plain_numpy(seed, monkeypatch):
     xs = rng.uniform(-4, 4, (700, features))
     targets = np.stack([2 + np.sin(5 * xs.sum(1)), xs[:, 0]], 1)
     centres, weights = learn_plainly(xs, targets, radius, period)
-    net = AGSBF(features, 2, radius=radius, period=period, dtype=torch.float64)
+    net = AGSBF(features, 2, radius=radius, period=period, negligible=1e-17, dtype=torch.float64)
     net.update(xs, targets)
     assert net.num_units == len(centres) > 64
     np.testing.assert_allclose(net.centres[:, : len(centres)].T, centres)
     np.testing.assert_allclose(net.weight.detach()[:, : len(centres)].T, weights, atol=1e-9)
     queries = rng.normal(0, 5, (3, 400, features))
     expected = softmax(-squared_distances(queries, centres, radius, period) / 2, -1) @ weights
-    np.testing.assert_allclose(net(torch.tensor(queries)).detach(), expected, atol=1e-9)
+    in_torch = torch.vmap(net)(torch.tensor(queries)).detach()  # no kernel can stand in under vmap
+    np.testing.assert_allclose(in_torch, expected, atol=1e-9)
     net.sort_units()
-    with torch.no_grad():  # the kernel
+    with torch.no_grad():
         np.testing.assert_allclose(net(torch.tensor(queries)), expected, atol=1e-9)
 
 
@@ -143,7 +144,7 @@ def test_gradients_to_second_order_also_at_a_centre():
     inputs = x, net.weight.detach().clone().requires_grad_()
     assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(function, inputs)
-    torch.testing.assert_close(torch.vmap(net)(x), net(x))
+    torch.testing.assert_close(torch.func.jacrev(net)(x), torch.autograd.functional.jacobian(net, x))
 
 
 def test_an_update_between_forward_and_backward_does_not_change_the_gradient():
@@ -188,6 +189,13 @@ def test_it_follows_a_change_of_dtype_and_of_the_parameters_memory():
     nn.utils.vector_to_parameters(torch.ones(net.weight.numel()), net.parameters())
     net.update(torch.tensor([50.0, 50.0]), 2.0)
     assert net.weight[0, 3].item() == pytest.approx(1.3)
+
+
+def test_it_follows_a_copy_of_another_networks_buffers():
+    source, target, x = grown(9), grown(3), torch.full((2,), 11.0, dtype=torch.float64)
+    for theirs, mine in zip(source.state_dict().values(), target.state_dict().values(), strict=True):
+        mine.copy_(theirs)
+    assert torch.equal(target(x), source(x))
 
 
 def test_torch_compile_needs_no_graph_break_and_follows_growth():

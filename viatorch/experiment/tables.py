@@ -1,7 +1,6 @@
 """Tables that read well in a terminal and as Markdown."""
 
 import math
-import re
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -23,7 +22,7 @@ def cell(value: Any) -> str:
         return "-"
     if isinstance(value, int | float):
         return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
-    return re.sub(r"([|<`\\])", r"\\\1", " ".join(str(value).split()))
+    return " ".join(str(value).split()).replace("|", r"\|")
 
 
 def median(runs: list[dict[str, Any]], key: str) -> float:

@@ -38,10 +38,28 @@ POWER_OF_TWO = tuple(np.polyfit(_NODES, 2**_NODES, 9))  # on [-1/2, 1/2]
 
 def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor) -> Tensor:
     """|M (x - c)|^2 of eq. 15: (..., features) against (features, units) gives (..., units)."""
+    scaled = _offsets(x, centres, period) / radius.unsqueeze(-1)
+    return (scaled * scaled).sum(-2).clamp(max=min(FAR, torch.finfo(x.dtype).max / 2))
+
+
+def move_basis(basis: Tensor, x: Tensor, move: Tensor, centres: Tensor, radius: Tensor, period: Tensor) -> Tensor:
+    """The basis at `x + move`, from that at `x`. With a `move` of zero, it gives a kernel's result its derivatives.
+
+    Of the change in a unit's exponent, only move . (c - x) / radius^2 differs between units, and so survives eq. 16.
+    """
+    slope, wraps = move / radius**2, period > 0
+    change = slope[:, ~wraps] @ (centres[~wraps] - centres[~wraps, :1])
+    if wraps.any():
+        change = change - (slope[:, wraps, None] * _offsets(x[:, wraps], centres[wraps], period[wraps])).sum(1)
+    moved = basis * change.exp()
+    return moved * moved.sum(1, keepdim=True).reciprocal()
+
+
+def _offsets(x: Tensor, centres: Tensor, period: Tensor) -> Tensor:
+    """x - c, by the shorter way round: (..., features, units)."""
     offset = x.unsqueeze(-1) - centres
     turns = offset.detach() * torch.where(period > 0, 1 / period, 0).unsqueeze(-1)
-    scaled = (offset - turns.round() * period.unsqueeze(-1)) / radius.unsqueeze(-1)
-    return (scaled * scaled).sum(-2).clamp(max=min(FAR, torch.finfo(x.dtype).max / 2))
+    return offset - turns.round() * period.unsqueeze(-1)
 
 
 @inline
@@ -192,7 +210,7 @@ def sparse_add_(weight: Tensor, blocks: Tensor, basis: Tensor, step: float) -> N
 
 @kernel
 def dense_basis(x: Any, units: Any, size: int, index: Any, out: Any) -> None:
-    """Eq. 16 for each row of `x`, to rounding, into a zeroed `out`. It leaves `index` alone, so threads may share it."""
+    """Eq. 16 for each row of `x`, to rounding, into a zeroed `out`. Threads may share `index`."""
     own = index[0], index[1], np.empty_like(index[2]), np.empty_like(index[3])
     blocks: Any = np.empty(len(index[3]), np.int64)
     basis: Any = np.empty(out.shape[1])

@@ -27,12 +27,13 @@ class AGSBF(GaussianUnits):
         e_max: ...and some output is wrong by more than this.
         period: one number, or one a feature. None or 0 means that the feature does not wrap.
         max_units: needing more units than this raises `UnitLimitError`.
-        negligible: updates skip each unit whose activation is below this share of the largest.
+        negligible: updates skip each unit whose activation is below this share of the largest. The default moves an
+            output by about 1e-8 of the weights' range. `forward` and `basis` are exact.
 
     Shape:
         - Input: (..., in_features). Output: (..., out_features); zero while there are no units.
         - `centres` is (in_features, capacity) and `weight` is (out_features, capacity). The first `num_units` columns
-          are in use. Train `weight` as you like; only the network may write to `centres`.
+          are in use.
     """
 
     @checked
@@ -46,7 +47,7 @@ class AGSBF(GaussianUnits):
         e_max: NonNegative = 0.01,
         period: Period = None,
         max_units: Count = 100_000,
-        negligible: Annotated[float, Field(ge=1e-17, lt=1)] = 1e-17,
+        negligible: Annotated[float, Field(ge=1e-17, lt=1)] = 1e-9,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
@@ -58,8 +59,14 @@ class AGSBF(GaussianUnits):
     def forward(self, x: Tensor) -> Tensor:
         """Eq. 17. Differentiable; it never grows the network."""
         require_features("x", x, self.in_features, self.weight)
-        weight = self.weight.T.clone()  # so that an update before `backward` does not reach this graph
-        y = torch.cat([self._padded_basis(part) @ weight for part in self._chunks(x)])
+        parts = self._chunks(x)
+        if len(parts) > 1 and is_plain(x, self.weight):  # small results between large temporaries fragment the heap
+            y = x.new_empty(x.numel() // self.in_features, self.out_features)
+            for part, out in zip(parts, y.split(len(parts[0])), strict=True):
+                torch.mm(self._padded_basis(part), self.weight.detach().T, out=out)
+        else:
+            weight = self.weight.T.clone()  # so that an update before `backward` does not reach this graph
+            y = torch.cat([self._padded_basis(part) @ weight for part in parts])
         return y.reshape(*x.shape[:-1], self.out_features)
 
     def basis(self, x: Tensor) -> Tensor:
@@ -72,20 +79,24 @@ class AGSBF(GaussianUnits):
         rows = x.reshape(-1, self.in_features)
         if torch.compiler.is_compiling():
             return (rows,)
-        width = self.centres.shape[1] if is_plain(x) else self.centres.numel()
-        return rows.split(max(1, (CHUNK if x.is_cpu else 64 * CHUNK) // width))
+        step = CHUNK // self.centres.shape[1] if x.is_cpu else 64 * CHUNK // self.centres.numel()
+        return rows.split(max(1, step)) if len(rows) > step else (rows,)
 
     def _padded_basis(self, x: Tensor) -> Tensor:
         """The basis over the whole capacity, so that no shape depends on a tensor's value."""
-        if is_plain(x, self.centres, self.radius):
-            basis = x.new_zeros(len(x), self.centres.shape[1])
-            units = self.centres.numpy(), self.radius.numpy(), self.period.numpy()
-            index = self.places.numpy(), self.boxes.numpy(), self.query.numpy(), self.gaps.numpy()
-            gaussian.dense_basis(x.detach().contiguous().numpy(), units, self.num_units, index, basis.numpy())
+        fixed = x.detach()
+        if not is_plain(fixed, self.centres, self.radius):
+            used = torch.arange(self.centres.shape[1], device=x.device) < self.size
+            distance = gaussian.squared_distance(x, self.centres, self.radius, self.period)
+            return torch.softmax(torch.where(used, -distance / 2, torch.finfo(x.dtype).min), -1) * used
+        self._refresh()
+        size, basis = self.num_units, x.new_zeros(len(x), self.centres.shape[1])
+        units = self.centres.numpy(), self.radius.numpy(), self.period.numpy()
+        index = self.places.numpy(), self.boxes.numpy(), self.query.numpy(), self.gaps.numpy()
+        gaussian.dense_basis(fixed.contiguous().numpy(), units, size, index, basis.numpy())
+        if size == 0 or is_plain(x):
             return basis
-        used = torch.arange(self.centres.shape[1], device=x.device) < self.size
-        distance = gaussian.squared_distance(x, self.centres, self.radius, self.period)
-        return torch.softmax(torch.where(used, -distance / 2, torch.finfo(x.dtype).min), -1) * used
+        return gaussian.move_basis(basis, fixed, x - fixed, self.centres, self.radius, self.period)
 
     def update(self, x: Any, target: Any, lr: float = 0.3) -> None:
         """Learn from one sample, or from rows in order: allocate a unit, or take an LMS step.
@@ -101,6 +112,8 @@ class AGSBF(GaussianUnits):
         if target.shape != (shape := (*x.shape[:-1], self.out_features)):
             raise ValueError(f"target should have shape {shape}, not {tuple(target.shape)}")
         require_features("target", target, self.out_features, self.weight)
+        if x.dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"x should be float32 or float64 to learn from, not {x.dtype}")
         if not 0 <= lr <= 2:
             raise ValueError(f"lr should be between 0 and 2, where LMS is stable, not {lr}")
         x, target = (v.detach().reshape(-1, v.shape[-1]).contiguous().cpu() for v in (x, target))

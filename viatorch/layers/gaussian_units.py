@@ -123,6 +123,7 @@ class GaussianUnits(Compilable):
 
     def reserve(self, units: int | None = None) -> None:
         """Make room for this many more units. By default, grow by an eighth if the network is full."""
+        self._refresh()
         size, capacity = self.num_units, self.centres.shape[1]
         if size + (units or 1) > capacity:
             self._resize(math.ceil((size + (units or max(size // 8, 4 * BLOCK))) / BLOCK) * BLOCK)
@@ -148,10 +149,19 @@ class GaussianUnits(Compilable):
         for name in self.per_unit:
             resize_(getattr(self, name), capacity)
 
+    def _refresh(self) -> None:
+        """Follow writes to the buffers from outside, as when a target network copies them."""
+        if self._stamps() != self._indexed:
+            self._reindex()
+
+    def _stamps(self) -> list[tuple[int, int]]:
+        buffers = map(self._buffers.get, ("centres", "radius", "period", "size"))
+        return [(id(t), 0 if t.is_inference() else t._version) for t in buffers if t is not None]
+
     @torch.inference_mode(False)
     def _reindex(self) -> None:
         """Rebuild what the rules derive from the units. It is not state, so it is neither saved nor converted."""
-        capacity = self.centres.shape[1]
+        capacity, self._indexed = self.centres.shape[1], self._stamps()
         index = gaussian.index_units((self.centres, self.radius, self.period), self.num_units)
         self.places, self.boxes, self.query, self.gaps = index
         self.inputs = self.boxes.new_full((2, self.in_features), math.nan)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from viatorch.checks import Count, Finite, NonNegative, Positive, checked, per_item
 from viatorch.jit import Compilable, clip, is_vector, rule
 from viatorch.layers.agsbf import AGSBF, Radius
-from viatorch.learners.critic import NEGLIGIBLE
 
 
 class PerturbedActor(Compilable):
@@ -43,7 +42,6 @@ class PerturbedActor(Compilable):
     ) -> None:
         super().__init__()
         self.lr, self.perturbed = lr, out_features  # the first `perturbed` outputs get noise
-        network.setdefault("negligible", NEGLIGIBLE)
         self.net = AGSBF(in_features, out_features, radius=radius, **network)
         self.low = nn.Buffer(self.net.radius.new_tensor(per_item("low", low, out_features)))
         self.high = nn.Buffer(self.low.new_tensor(per_item("high", high, out_features)))

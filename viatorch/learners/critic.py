@@ -10,8 +10,6 @@ from viatorch.checks import Count, Finite, Fraction, NonNegative, Positive, chec
 from viatorch.jit import Compilable, clip, follow_trace_, is_vector, rule
 from viatorch.layers.agsbf import AGSBF, Radius
 
-NEGLIGIBLE = 1e-10  # a learner's rules skip activations below this share of the largest
-
 
 class TracedAGSBF(AGSBF):
     """A one-output AGSBF with an eligibility trace for each unit."""
@@ -55,7 +53,6 @@ class TDCritic(Compilable):
             raise ValueError(f"p_max should be above p_min, not {p_max} against {p_min}")
         self.gamma, self.trace_decay, self.lr = gamma, trace_decay, lr
         self.p_min, self.p_max, self.td_limit = p_min, p_max, td_limit
-        network.setdefault("negligible", NEGLIGIBLE)
         self.net = TracedAGSBF(in_features, radius=radius, **network)
 
     def forward(self, state: Tensor) -> Tensor:
