@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -35,6 +36,14 @@ def command(*arguments, **options):
     process = start(*arguments, **options)
     output, errors = process.communicate(timeout=200)
     return process.returncode, output, errors
+
+
+def wait_for_progress(process, path):
+    """Until the process has replaced a checkpoint."""
+    before, deadline = path.stat().st_mtime_ns if path.exists() else None, time.monotonic() + 120
+    while not path.exists() or path.stat().st_mtime_ns == before:
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def learned(path):

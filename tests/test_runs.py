@@ -11,7 +11,7 @@ import time
 
 import pytest
 import torch
-from support import ROOT, assert_identical, command, learned, run_in, start
+from support import ROOT, assert_identical, command, learned, run_in, start, wait_for_progress
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_every_agent import kimura_episode, miyamoto_trial
 
@@ -33,14 +33,6 @@ def events(folder):
 def curves(folder):
     board = events(folder)
     return {tag: [(point.step, point.value) for point in board.Scalars(tag)] for tag in board.Tags()["scalars"]}
-
-
-def wait_for_progress(process, path):
-    """Until the process has replaced a checkpoint."""
-    before, deadline = path.stat().st_mtime_ns if path.exists() else None, time.monotonic() + 120
-    while not path.exists() or path.stat().st_mtime_ns == before:
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @pytest.mark.xdist_group("via_po")

@@ -1,0 +1,82 @@
+"""The papers' experiments, sweeps, and comparing their folders."""
+
+import os
+import re
+import signal
+
+import numpy as np
+import psutil
+import pytest
+from support import assert_identical, command, learned, run_in, start, wait_for_progress
+
+from viatorch.experiment import compare
+from viatorch.experiment.errors import FolderError
+from viatorch.experiment.papers.report import at_least, at_most, exceeds
+
+SHORT = "agent=kimura", "steps=2000", "log_every=1000", "num_runs=2", "figures=false"
+
+
+def test_verdicts_follow_from_the_numbers():
+    verdicts = ["reproduced", "partly", "not", "not"]
+    assert [at_least("", "", value, 0.8, 0.5).verdict for value in (0.8, 0.5, 0.49, np.nan)] == verdicts
+    assert [at_most("", "", value, 0.0, 0.2).verdict for value in (0.0, 0.2, 0.21, np.nan)] == verdicts
+    noise = np.array([-1.0, 1.0] * 10)
+    assert [exceeds("", "", noise + shift, noise).verdict for shift in (1, 0.1, 0, np.nan)] == verdicts
+    assert exceeds("", "", noise - 0.5, noise, margin=2).verdict == "reproduced"
+
+
+@pytest.mark.parametrize(
+    ("paper", "length"),
+    [
+        pytest.param("miyamoto2004", ("trials=10", "log_every=5"), marks=pytest.mark.xdist_group("via_po")),
+        pytest.param("kimura1999", ("steps=2000", "log_every=1000"), marks=pytest.mark.xdist_group("kimura")),
+    ],
+)
+def test_an_experiment_writes_its_report_and_can_be_resumed(paper, length, tmp_path):
+    assert (
+        command(f"experiment={paper}", *length, "num_runs=2", "figures=false", "hydra.run.dir=all", cwd=tmp_path)[0]
+        == 0
+    )
+    (tmp_path / "all/report.md").unlink()
+    assert command("resume=all", "figures=true", cwd=tmp_path)[0] == 0
+    report = (tmp_path / "all/report.md").read_text(encoding="utf-8")
+    pictures, verdicts = re.findall(r"!\[\]\((.*)\)", report), re.findall(r"\| (reproduced|partly|not) +\|\n", report)
+    assert len(pictures) >= 5 and all((tmp_path / "all" / picture).exists() for picture in pictures)
+    assert len(verdicts) >= 17 and verdicts[1] == "not"  # nothing is learned in so short a run
+
+
+@pytest.mark.xdist_group("kimura")
+def test_a_sweep_returns_scores_survives_a_bad_job_and_can_be_compared(tmp_path, capsys):
+    (tmp_path / "spy.py").write_text(
+        "from hydra.experimental.callback import Callback\n"
+        "class Spy(Callback):\n"
+        "    def on_job_end(self, config, job_return): print('returned', job_return._return_value)\n"
+    )
+    sweep = "-m", "agent.critic.lr=0.1,-1,0.5", "hydra.sweep.dir=sweep", "+hydra.callbacks.spy._target_=spy.Spy"
+    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    status, output, errors = command(*sweep, *SHORT, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
+    assert status == 1 and "agent.critic.lr should be" in errors
+    scores = [run["score"] for run in run_in(tmp_path / "alone", "kimura", *SHORT[1:])["runs"]]
+    assert float(re.findall(r"returned (\S+)", output)[0]) == pytest.approx(np.mean(scores))
+    capsys.readouterr()
+    compare.main([str(tmp_path / "sweep"), "--plot", str(tmp_path / "plot.png")])
+    assert re.findall(r"kimura agent.critic.lr=(\S+)", capsys.readouterr().out) == ["0.1", "0.5"]
+    assert (tmp_path / "plot.png").exists()
+    with pytest.raises(FolderError, match="no finished run"):
+        compare.main([str(tmp_path / "nothing")])
+
+
+@pytest.mark.xdist_group("kimura")
+def test_a_pre_empted_submitit_job_resumes(tmp_path):
+    """Submitit's local mode requeues a job whose time is up, as Slurm does with a pre-empted one."""
+    job = "steps=4e7", "num_runs=1", "checkpoint_seconds=0.05"
+    launcher = "hydra/launcher=submitit_local", "hydra.launcher.timeout_min=1", "+hydra.launcher.max_num_timeout=2"
+    process = start("-m", "agent=kimura", *job, "figures=false", *launcher, "hydra.sweep.dir=sweep", cwd=tmp_path)
+    wait_for_progress(process, checkpoint := tmp_path / "sweep/0/checkpoints/seed_0.pt")
+    wait_for_progress(process, checkpoint)
+    psutil.Process(process.pid).children(recursive=True)[-1].send_signal(signal.SIGUSR2)
+    process.communicate(timeout=200)
+    assert process.returncode == 0
+    assert "Requeued" in next(tmp_path.glob("sweep/.submitit/*/*log.out")).read_text()
+    run_in(tmp_path / "alone", "kimura", *job)
+    assert_identical(learned(checkpoint), learned(tmp_path / "alone/checkpoints/seed_0.pt"))
