@@ -68,15 +68,15 @@ def test_a_sweep_returns_scores_survives_a_bad_job_and_can_be_compared(tmp_path,
 
 @pytest.mark.xdist_group("kimura")
 def test_a_pre_empted_submitit_job_resumes(tmp_path):
-    """Submitit's local mode requeues a job whose time is up, as Slurm does with a pre-empted one."""
+    """Submitit's local mode requeues a job on the signal that Slurm sends before a pre-emption."""
     job = "steps=4e7", "num_runs=1", "checkpoint_seconds=0.05"
-    launcher = "hydra/launcher=submitit_local", "hydra.launcher.timeout_min=1", "+hydra.launcher.max_num_timeout=2"
+    launcher = ("hydra/launcher=submitit_local",)
     process = start("-m", "agent=kimura", *job, "figures=false", *launcher, "hydra.sweep.dir=sweep", cwd=tmp_path)
     wait_for_progress(process, checkpoint := tmp_path / "sweep/0/checkpoints/seed_0.pt")
     wait_for_progress(process, checkpoint)
     psutil.Process(process.pid).children(recursive=True)[-1].send_signal(signal.SIGUSR2)
     process.communicate(timeout=200)
     assert process.returncode == 0
-    assert "Requeued" in next(tmp_path.glob("sweep/.submitit/*/*log.out")).read_text()
+    assert "Requeu" in next(tmp_path.glob("sweep/.submitit/*/*log.out")).read_text()
     run_in(tmp_path / "alone", "kimura", *job)
     assert_identical(learned(checkpoint), learned(tmp_path / "alone/checkpoints/seed_0.pt"))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import os
 import re
 import statistics
 from typing import Any
@@ -87,10 +88,9 @@ def _stored_settings(folder: RunFolder, changes: dict[str, Any]) -> Settings:
 
 
 def _requeued(folder: RunFolder, settings: Settings) -> bool:
-    """Whether this job of a sweep has started before and not finished, as after a pre-emption."""
-    return (
-        folder.config.exists() and not folder.summary.exists() and folder.read_config() == dataclasses.asdict(settings)
-    )
+    """Whether this job of a sweep was cut off before, as by a pre-emption. That may come as late as its figures."""
+    cut_off = not folder.summary.exists() or "SUBMITIT_EXECUTOR" in os.environ
+    return cut_off and folder.config.exists() and folder.read_config() == dataclasses.asdict(settings)
 
 
 def _start_experiment(experiment: dict[str, Any], overrides: list[str], folder: RunFolder) -> list[Run]:
