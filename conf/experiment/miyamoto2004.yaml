@@ -9,5 +9,5 @@ studies:
   interval_15: [agent=fixed_interval, agent.interval=15]
   short_pole: [agent=via_point, env.length=0.25]
   long_pole: [agent=via_point, env.length=0.5]
-  shortened_pole: [agent=via_point, env.later_length=0.25, trials=10000, 'env.change_after=\${half:\${trials}}']
-  lengthened_pole: [agent=via_point, env.later_length=0.5, trials=10000, 'env.change_after=\${half:\${trials}}']
+  shortened_pole: [agent=via_point, env.later_length=0.25, trials=10000, "env.change_after='${half:${trials}}'"]
+  lengthened_pole: [agent=via_point, env.later_length=0.5, trials=10000, "env.change_after='${half:${trials}}'"]

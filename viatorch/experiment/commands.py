@@ -10,7 +10,7 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from viatorch.experiment.build import Allowed
 from viatorch.experiment.checkpoint import write_atomically
@@ -36,7 +36,7 @@ def run(config: DictConfig) -> float:
             if config.resume is not None:
                 runs = _resume(config, overrides, folder)
             elif "experiment" in config:
-                runs = _start_experiment(resolved(config.experiment), overrides, folder)
+                runs = _start_experiment(config, overrides, folder)
             else:
                 settings = settle(config, hydra.runtime.choices["agent"], overridden_keys(overrides))
                 runs = execute(settings, folder, hydra.mode == RunMode.MULTIRUN and _requeued(folder, settings))
@@ -71,9 +71,10 @@ def _resume(config: DictConfig, overrides: list[str], folder: RunFolder) -> list
         return execute(_stored_settings(folder, changes), folder, True, allow)
     if stored["paper"] not in PAPERS or not all(re.fullmatch(r"\w+", str(name)) for name in stored["studies"]):
         raise FolderError(f"{folder.config} is not the config of one of viatorch's experiments")
+    figures = bool(changes.pop("figures", stored["figures"]))
     studies = {name: _stored_settings(RunFolder(folder.path / name), changes) for name in stored["studies"]}
     with folder.locked():
-        return _run_experiment(stored["paper"], studies, folder, allow)
+        return _run_experiment(stored["paper"], studies, folder, figures, allow)
 
 
 def _stored_settings(folder: RunFolder, changes: dict[str, Any]) -> Settings:
@@ -93,14 +94,15 @@ def _requeued(folder: RunFolder, settings: Settings) -> bool:
     return cut_off and folder.config.exists() and folder.read_config() == dataclasses.asdict(settings)
 
 
-def _start_experiment(experiment: dict[str, Any], overrides: list[str], folder: RunFolder) -> list[Run]:
+def _start_experiment(config: DictConfig, overrides: list[str], folder: RunFolder) -> list[Run]:
     """The user's own overrides, such as `num_runs=3`, apply to every study."""
-    keys = overridden_keys(overrides)
+    keys, experiment = overridden_keys(overrides), OmegaConf.to_container(config.experiment, resolve=False)
+    assert isinstance(experiment, dict)
     if chosen := {"agent", "env"} & set(keys):
         raise ConfigError(f"{chosen.pop()} cannot be chosen for an experiment, which brings its own")
     common = [override for override, key in zip(overrides, keys, strict=True) if not key.startswith("experiment")]
     studies = {
-        name: settings_for(agent.removeprefix("agent="), *own, *common)
+        name: settings_for(agent.removeprefix("agent="), *own, *common, "figures=false")
         for name, (agent, *own) in experiment["studies"].items()
     }
     for settings in studies.values():
@@ -111,11 +113,13 @@ def _start_experiment(experiment: dict[str, Any], overrides: list[str], folder: 
             RunFolder(folder.path / name).require_unused()
         for name, settings in studies.items():
             RunFolder(folder.path / name).write_settings(settings)
-        folder.write_config({"paper": experiment["paper"], "studies": list(studies)})
-        return _run_experiment(experiment["paper"], studies, folder, None)
+        folder.write_config({"paper": experiment["paper"], "studies": list(studies), "figures": config.figures})
+        return _run_experiment(experiment["paper"], studies, folder, config.figures, None)
 
 
-def _run_experiment(paper: str, studies: dict[str, Settings], folder: RunFolder, allow: Allowed) -> list[Run]:
+def _run_experiment(
+    paper: str, studies: dict[str, Settings], folder: RunFolder, figures: bool, allow: Allowed
+) -> list[Run]:
     from viatorch.experiment.figures import save  # Matplotlib is slow to import
     from viatorch.experiment.papers.report import Study
 
@@ -124,8 +128,8 @@ def _run_experiment(paper: str, studies: dict[str, Settings], folder: RunFolder,
         print(f"\nStudy {number} of {len(studies)}: {name}", flush=True)
         done[name] = Study(execute(settings, RunFolder(folder.path / name), True, allow))
     report = on_worker(lambda: importlib.import_module(f"viatorch.experiment.papers.{paper}").report(done))
-    for name, (_, figure) in report.figures.items() if settings.figures else ():
+    for name, (_, figure) in report.figures.items() if figures else ():
         save(figure, folder.figures / f"{name}.png")
-    write_atomically(folder.report, report.markdown(settings.figures).encode())
+    write_atomically(folder.report, report.markdown(figures).encode())
     print("", report.claims_table(), f"Report: {folder.report}", sep="\n")
     return next(iter(done.values())).runs
