@@ -1,15 +1,18 @@
 """What several test files need: runs from overrides, and the command in this process or in another."""
 
+import math
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from viatorch.experiment.commands import execute
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.folder import RunFolder
+from viatorch.plants import KimuraCartPole
 
 ROOT = Path(__file__).parents[1]
 AGENTS = sorted(path.stem for path in (ROOT / "conf" / "agent").glob("*.yaml"))
@@ -46,6 +49,15 @@ def wait_for_progress(process, path):
         time.sleep(0.005)
 
 
+def events(folder):
+    return EventAccumulator(str(folder), {"scalars": 0}, purge_orphaned_data=False).Reload()
+
+
+def curves(folder):
+    board = events(folder)
+    return {tag: [(point.step, point.value) for point in board.Scalars(tag)] for tag in board.Tags()["scalars"]}
+
+
 def learned(path):
     """A checkpoint without its timings."""
     state = torch.load(path, weights_only=True)
@@ -61,3 +73,26 @@ def assert_identical(a, b):
         assert torch.equal(a, b)
     else:
         assert repr(a) == repr(b)  # NaN equals NaN
+
+
+def miyamoto_trial(control):
+    """Section 3.1, written apart from the package. Theta is left unwrapped."""
+    x, v, theta, omega, up, dt = 0.0, 0.0, -math.pi, 0.0, 0, 1 / 60
+    for _ in range(720):
+        (a,) = control([x, v, theta, omega])
+        spin = 0.99 * omega + 9.81 * dt / 0.35 * (math.sin(theta) + a * math.cos(theta) / 9.81)
+        x, v, theta, omega = x + v * dt + a * dt**2 / 2, v + a * dt, theta + omega * dt, spin
+        up += math.cos(theta) > math.cos(math.pi / 4)
+        if abs(x) > 2.4:
+            break
+    return up * dt
+
+
+def kimura_episode(control):
+    """The package's plant in a plain loop: a chaotic minute does not survive another order of rounding."""
+    plant, goals = KimuraCartPole(), 0
+    plant.reset(None)
+    step = plant.compiled("step")
+    for _ in range(3000):
+        goals += step(control(plant.state)).goal
+    return goals / 3000

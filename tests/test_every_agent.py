@@ -1,12 +1,11 @@
 """What every recipe in conf/agent must pass."""
 
-import math
 import threading
 
 import numpy as np
 import pytest
 import torch
-from support import AGENTS, assert_identical, learned, run_in, short
+from support import AGENTS, assert_identical, kimura_episode, learned, miyamoto_trial, run_in, short
 
 import viatorch
 from viatorch.experiment.config import settings_for
@@ -15,29 +14,6 @@ from viatorch.experiment.loop import NEVER
 from viatorch.experiment.training import make_runs
 
 pytestmark = pytest.mark.parametrize("agent", [pytest.param(a, marks=pytest.mark.xdist_group(a[:6])) for a in AGENTS])
-
-
-def miyamoto_trial(control):
-    """Section 3.1, written apart from the package. Theta is left unwrapped."""
-    x, v, theta, omega, up, dt = 0.0, 0.0, -math.pi, 0.0, 0, 1 / 60
-    for _ in range(720):
-        (a,) = control([x, v, theta, omega])
-        spin = 0.99 * omega + 9.81 * dt / 0.35 * (math.sin(theta) + a * math.cos(theta) / 9.81)
-        x, v, theta, omega = x + v * dt + a * dt**2 / 2, v + a * dt, theta + omega * dt, spin
-        up += math.cos(theta) > math.cos(math.pi / 4)
-        if abs(x) > 2.4:
-            break
-    return up * dt
-
-
-def kimura_episode(control):
-    """The package's plant in a plain loop: a chaotic minute does not survive another order of rounding."""
-    plant, goals = viatorch.plants.KimuraCartPole(), 0
-    plant.reset(None)
-    step = plant.compiled("step")
-    for _ in range(3000):
-        goals += step(control(plant.state)).goal
-    return goals / 3000
 
 
 def train_for(run, steps):

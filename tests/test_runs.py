@@ -11,9 +11,19 @@ import time
 
 import pytest
 import torch
-from support import ROOT, assert_identical, command, learned, run_in, start, wait_for_progress
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from test_every_agent import kimura_episode, miyamoto_trial
+from support import (
+    ROOT,
+    assert_identical,
+    command,
+    curves,
+    events,
+    kimura_episode,
+    learned,
+    miyamoto_trial,
+    run_in,
+    start,
+    wait_for_progress,
+)
 
 import viatorch
 from viatorch.experiment import checkpoint
@@ -24,15 +34,6 @@ from viatorch.experiment.folder import RunFolder
 
 pytestmark = pytest.mark.xdist_group("kimura")
 SHORT = "kimura", "steps=2000", "num_runs=2", "log_every=500"
-
-
-def events(folder):
-    return EventAccumulator(str(folder), {"scalars": 0}, purge_orphaned_data=False).Reload()
-
-
-def curves(folder):
-    board = events(folder)
-    return {tag: [(point.step, point.value) for point in board.Scalars(tag)] for tag in board.Tags()["scalars"]}
 
 
 @pytest.mark.xdist_group("via_po")
