@@ -54,7 +54,7 @@ def test_lengths_as_people_type_them():
         ("via_point", "agent.actor.lr=fast", "agent.actor.lr should be a valid number"),
         ("via_point", "agent.actor.radius=[1,2]", "agent.actor.radius should be one value or 4"),
         ("via_point", "agent.critic.p_max=-30", "agent.critic.p_max should be above"),
-        ("via_point", "agent.critic=null", "agent.critic should be an instance of TDCritic"),
+        ("via_point", "agent.critic=null", "agent.critic needs a value"),
         ("via_point", "agent.velocity_features=[9]", "agent.velocity_features should be"),
         ("via_point", "agent.critic._target_=nowhere.Critic", "agent.critic._target_ names nowhere.Critic"),
         ("via_point", "agent.critic.lr=${nothing}", "agent.critic.lr"),

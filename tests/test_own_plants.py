@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import AGENTS, ROOT, assert_identical, learned, run_in
+from support import AGENTS, assert_identical, learned, run_in
 
 import viatorch
 from viatorch.experiment.config import settings_for
@@ -59,7 +59,7 @@ def test_an_agent_learns_an_environment_object_with_two_actions_and_random_start
     assert np.mean(returns) > -6  # standing still earns -13
 
 
-@pytest.mark.parametrize("agent", [agent for agent in AGENTS if (ROOT / f"conf/any_plant/{agent}.yaml").exists()])
+@pytest.mark.parametrize("agent", sorted({*AGENTS} - {"kimura_6x6", "q_learning_12x6", "via_point_smooth"}))
 def test_every_agent_takes_its_defaults_from_the_spaces(agent):
     (run,) = make_runs(
         settings_for(agent, *REACH, "engine=eager", "steps=60", "log_every=60", "env.test_episodes=1"), None

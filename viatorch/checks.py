@@ -46,6 +46,8 @@ def convert(name: str, value: Any, annotation: Any) -> Any:
     try:
         result = _adapter(annotation).validate_python(plain)
     except ValidationError as error:
+        if value is None:
+            raise ValueError(f"{name} needs a value") from None
         # A union reports on each of its members: prefer one that the value had the type of.
         fault = min(error.errors(), key=lambda fault: fault["type"].endswith("_type"))
         raise ValueError(f"{name} {fault['msg'].removeprefix('Input ')}, not {plain!r}") from None
