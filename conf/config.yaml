@@ -28,7 +28,7 @@ hydra:
   job:
     chdir: false
   run:
-    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}_${hydra.runtime.choices.agent}
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}_${oc.select:experiment.paper,${hydra.runtime.choices.agent}}
   sweep:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
     subdir: ${hydra.job.num}

@@ -1,4 +1,4 @@
-"""A plant of your own trains at compiled speed: a mass on a spring that must be held away from its rest."""
+"""A plant of your own trains at compiled speed: hold a mass on a spring away from its rest, in a wind."""
 
 from numpy.random import Generator
 from torch import Tensor
@@ -19,9 +19,9 @@ class Spring(Plant):
         self.state[0], self.state[1] = rng.uniform(-1.0, 1.0), 0.0
 
     @rule
-    def step(self, action: Tensor) -> Outcome:
+    def step(self, action: Tensor, rng: Generator) -> Outcome:
         x, v = float(self.state[0]), float(self.state[1])
-        v += self.dt * (float(action[0]) - self.stiffness * x - v)
+        v += self.dt * (float(action[0]) - self.stiffness * x - v + rng.normal(0.0, 0.5))
         self.state[0], self.state[1] = x + self.dt * v, v
         return Outcome(-abs(x - 1))
 

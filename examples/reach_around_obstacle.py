@@ -55,7 +55,7 @@ def main(picture: Path) -> float:
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     axes.add_patch(Circle(CENTRE.tolist(), RADIUS, color="lightgray", label="obstacle"))
-    axes.plot(positions[:8, :, 0].T, positions[:8, :, 1].T, color="C0", linewidth=1)
+    axes.plot(*positions[:8].numpy().T, color="C0", linewidth=1)
     axes.plot(*path.points[:8, 1:3].flatten(0, 1).T, "o", color="C1", markersize=4, label="via-points")
     axes.plot(*path.points[:8, 3].T, "k*", label="goals")
     axes.set(aspect="equal", xlabel="x (m)", ylabel="y (m)", title="Reaches to new goals")

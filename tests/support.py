@@ -1,6 +1,7 @@
 """What several test files need: runs from overrides, and the command in this process or in another."""
 
 import math
+import signal
 import subprocess
 import sys
 import time
@@ -31,6 +32,7 @@ def short(agent):
 
 def start(*arguments, **options):
     command = [sys.executable, ROOT / "train.py", *map(str, arguments)]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on that it is ignored
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 

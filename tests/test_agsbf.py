@@ -191,11 +191,14 @@ def test_it_follows_a_change_of_dtype_and_of_the_parameters_memory():
     assert net.weight[0, 3].item() == pytest.approx(1.3)
 
 
-def test_it_follows_a_copy_of_another_networks_buffers():
+@pytest.mark.parametrize("through", [torch.Tensor.detach, lambda tensor: tensor.data])
+def test_it_follows_a_copy_of_another_networks_buffers(through):
     source, target, x = grown(9), grown(3), torch.full((2,), 11.0, dtype=torch.float64)
     for theirs, mine in zip(source.state_dict().values(), target.state_dict().values(), strict=True):
-        mine.copy_(theirs)
+        through(mine).copy_(theirs)
     assert torch.equal(target(x), source(x))
+    through(target.radius).mul_(2)
+    torch.testing.assert_close(target(x), torch.vmap(target)(x[None])[0])
 
 
 def test_torch_compile_needs_no_graph_break_and_follows_growth():
@@ -221,6 +224,19 @@ def test_it_grows_while_an_optimiser_holds_its_parameters(optimiser, set_to_none
         optimiser.step()
         assert (net(x) < before).all()
     assert net.num_units > 200
+
+
+def test_a_copy_of_a_network_and_its_optimiser_goes_on_after_growth():
+    net, x = grown(3), torch.arange(200.0, dtype=torch.float64).view(100, 2)
+    optimiser = torch.optim.Adam(net.parameters())
+    net(x).sum().backward()
+    optimiser.step()
+    net.update(x, x[:, 0])
+    net, optimiser = copy.deepcopy((net, optimiser))
+    before = net(x)
+    before.sum().backward()
+    optimiser.step()
+    assert (net(x) < before).all()
 
 
 def test_growth_in_inference_mode_leaves_it_trainable():

@@ -2,6 +2,7 @@ import math
 import re
 
 import pytest
+import torch
 from support import AGENTS, ROOT, command
 
 from viatorch.experiment.config import settings_for
@@ -32,6 +33,12 @@ def test_the_kimura_recipes_keep_every_constant_of_the_paper(name, boxes, lr):
     assert (agent.grid.num_boxes, agent.critic.lr, agent.critic.gamma, agent.timeout) == (boxes, lr, 0.98, 100)
     assert (agent.controllers.sigma, agent.controllers.lr, agent.controllers.scale.item()) == (0.5, 0.01, 20)
     assert agent.grid.span.tolist() == [6, 20, 2 * math.pi, 20]
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_recipe_is_built_in_float64(agent):
+    tensors = [*(loop := build(agent).loop).parameters(), *loop.buffers()]
+    assert {tensor.dtype for tensor in tensors if tensor.is_floating_point()} == {torch.float64}
 
 
 def test_lengths_as_people_type_them():

@@ -1,6 +1,8 @@
 """Gymnasium environments, and plants and rules written outside the package."""
 
+import copy
 import math
+import pickle
 import threading
 
 import gymnasium as gym
@@ -136,3 +138,48 @@ def test_a_controller_refuses_a_bad_state_and_leaves_its_agent_alone():
     assert action.shape == (1,) and action != 0
     assert control(np.array([0, 0, 3 + 4 * math.pi, 0])) == pytest.approx(action)
     assert_identical(agent.state_dict(), before)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda control: pickle.loads(pickle.dumps(control))])
+def test_a_copy_of_a_controller_goes_on_by_itself(clone):
+    control = viatorch.train(viatorch.plants.KimuraCartPole(), "kimura", steps=2000, log_every=2000).agent.controller()
+    states = np.random.default_rng(0).normal(0, 0.3, (20, 4)) + [0, 0, 3, 0]
+    control(states[0])
+    twin, expected = clone(control), [control(state).item() for state in states]
+    assert [twin(state).item() for state in states] == expected and len(set(expected)) > 10
+
+
+class Windy(viatorch.Plant):
+    def __init__(self, reward=0.0):
+        super().__init__(dt=1, low=[-1], high=[1], action_low=[-1], action_high=[1], horizon=10)
+        self.reward = reward
+
+    @viatorch.rule
+    def reset(self, rng):
+        self.state.zero_()
+
+    @viatorch.rule
+    def step(self, action, rng):
+        self.state[0] = float(action[0]) + rng.normal()
+        return viatorch.Outcome(self.reward - abs(float(self.state[0])))
+
+    def judge(self, episodes):
+        return {"score": episodes[0].rewards.sum(), "solved": episodes[0].rewards.sum() > 0}  # NumPy's own types
+
+
+def test_a_noisy_plant_resumes_from_python_to_the_result_of_one_run(tmp_path):
+    options = {"seed": np.int64(3), "engine": "eager", "figures": False, "log_every": 50, "check_every": None}
+    whole = viatorch.train(Windy(), "kimura", steps=200, **options)
+    viatorch.train(Windy(), "kimura", steps=100, folder=tmp_path, **options)
+    with pytest.raises(ConfigError, match="seed cannot change"):
+        viatorch.train(Windy(), "kimura", steps=200, folder=tmp_path, resume=True, **options | {"seed": 4})
+    resumed = viatorch.train(Windy(), "kimura", steps=200, folder=tmp_path, resume=True, **options)
+    assert_identical(resumed.history, whole.history)
+    assert_identical(viatorch.load(tmp_path).state_dict(), whole.agent.state_dict())
+
+
+def test_a_plant_that_fails_at_once_or_never_ends_is_named():
+    with pytest.raises(RunError, match="reward is not finite, after 0 steps"):
+        viatorch.train(Windy(math.nan), "kimura", engine="eager")
+    with pytest.raises(RunError, match="set env.max_episode_steps.*after 100,000 steps"):
+        viatorch.train(Reach(), "kimura", trials=1)

@@ -99,7 +99,7 @@ def test_kills_and_signals_lose_nothing(tmp_path):
 
 def test_a_finished_run_can_be_lengthened_but_not_changed(tmp_path):
     longer = run_in(tmp_path / "long", *SHORT, "steps=3000")
-    run_in(folder := tmp_path / "short", *SHORT)
+    run_in(folder := tmp_path / "José's run (1)", *SHORT)
     with pytest.raises(ConfigError, match="steps should be at least the 2,000 already done"):
         run_in(folder, *SHORT, "steps=1000", resume=True)
     with pytest.raises(FolderError, match="from another run"):

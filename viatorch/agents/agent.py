@@ -104,7 +104,17 @@ class Controller:
 
     @checked
     def __init__(self, agent: Agent, engine: Engine = "compiled") -> None:
-        self._agent = agent = copy.deepcopy(agent).cpu()
+        self.__setstate__((copy.deepcopy(agent).cpu(), engine))
+        self.reset()
+        self(np.add(agent.plant.low, agent.plant.high) / 2)  # compile now, not inside the caller's loop
+        self.reset()
+
+    def __getstate__(self) -> tuple[Agent, Engine]:
+        """A copy has an agent of its own, even through `multiprocessing`, and binds its own code to that."""
+        return copy.deepcopy(self._agent), self._engine
+
+    def __setstate__(self, state: tuple[Agent, Engine]) -> None:
+        self._agent, self._engine = agent, engine = state
         plant = agent.plant
         self._state, self._dtype = np.zeros(plant.features), np.dtype(plant.action_dtype)
         self._action = agent.action.numpy().reshape(-1 if plant.action_shape is None else plant.action_shape)
@@ -113,10 +123,6 @@ class Controller:
             agent.compiled(name).frozen() if engine == "compiled" else getattr(agent, name)
             for name in ("reset", "respond")
         )
-        self.reset()
-        self._state[:] = np.add(plant.low, plant.high) / 2
-        self._respond(self._input)  # compile now, not inside the caller's loop
-        self.reset()
 
     def reset(self) -> None:
         self._reset()

@@ -13,7 +13,7 @@ from torch import Tensor
 from viatorch.checks import Count, Finite, Period, Positive, checked, per_item
 from viatorch.jit import rule
 from viatorch.jit.callback import Callback, address_of, call_back
-from viatorch.plants import Episode, Outcome, Plant, PlantError
+from viatorch.plants import Outcome, Plant, PlantError
 
 Bounds = Finite | list[Finite | None] | None
 STEP = -1  # any other request is the seed of a reset
@@ -64,7 +64,7 @@ class GymPlant(Plant):
             action_high=action_highs,
             period=period,
             horizon=horizon,
-            test_steps=horizon or LONGEST_EPISODE,
+            test_steps=horizon or LONGEST_EPISODE + 1,
             test_episodes=test_episodes,
             threshold=env.spec.reward_threshold if env.spec else None,
         )
@@ -75,7 +75,7 @@ class GymPlant(Plant):
         self.reply = torch.zeros(3, dtype=torch.float64)  # reward, terminated, truncated
         self.lowest, self.highest = (torch.tensor(bound, dtype=torch.float64) for bound in (action_lows, action_highs))
         self._arrays = self.state.numpy(), self.command.numpy().reshape(space.shape), self.reply.numpy()
-        self._callback = Callback(self._serve)
+        self._age, self._callback = [0], Callback(self._serve)
         self.address = address_of(self._callback)
 
     @rule
@@ -84,7 +84,7 @@ class GymPlant(Plant):
             raise PlantError("the environment's reset() failed")
 
     @rule
-    def step(self, action: Tensor) -> Outcome:
+    def step(self, action: Tensor, rng: Generator | None = None) -> Outcome:
         for i in range(len(action)):
             self.command[i] = min(max(float(action[i]), float(self.lowest[i])), float(self.highest[i]))
         if not call_back(self.address, STEP):
@@ -94,6 +94,9 @@ class GymPlant(Plant):
     def _serve(self, request: int) -> bool:
         state, command, reply = self._arrays
         try:
+            self._age[0] = self._age[0] + 1 if request == STEP else 0
+            if self.horizon is None and self._age[0] > LONGEST_EPISODE:
+                raise ValueError(f"an episode has not ended in {LONGEST_EPISODE:,} steps: set env.max_episode_steps")
             if request == STEP:
                 seen, reward, reply[1], reply[2], _ = self.env.step(command.astype(self.spec.action_dtype))
                 reply[:1] = reward
@@ -104,11 +107,6 @@ class GymPlant(Plant):
             self.failure = error
             return False
         return True
-
-    def judge(self, episodes: list[Episode]) -> dict[str, Any]:
-        if self.horizon is None and any(len(episode.rewards) == LONGEST_EPISODE for episode in episodes):
-            raise PlantError(f"an episode had not ended after {LONGEST_EPISODE:,} steps: set env.max_episode_steps")
-        return super().judge(episodes)
 
 
 def _bounds(space: gym.Space, what: str, prefix: str, low: Bounds, high: Bounds) -> list[list[float]]:

@@ -1,17 +1,20 @@
 """Train and load agents from Python."""
 
+import dataclasses
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from omegaconf import OmegaConf, open_dict
+from torch import Tensor
 
 from viatorch.agents import Agent
 from viatorch.experiment import checkpoint
 from viatorch.experiment.build import build, name_of
-from viatorch.experiment.config import compose, settle
+from viatorch.experiment.config import COMMAND_KEYS, MAY_CHANGE_ON_RESUME, Settings, compose, settle
 from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.folder import RunFolder
 from viatorch.experiment.training import make_runs, raise_failures, train_in_folder, train_in_memory
@@ -32,6 +35,7 @@ def train(
     agent: str | Agent = "via_point_fast",
     *,
     folder: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     preset: str | None = None,
     overrides: dict[str, Any] | None = None,
     **settings: Any,
@@ -42,18 +46,27 @@ def train(
         env: a Gymnasium environment with box spaces, or a `Plant`.
         agent: the name of a recipe, or an agent that you have built, which is trained in place.
         folder: where to leave a run folder, for a recipe. By default nothing is written.
+        resume: go on with the run in `folder`. Pass what you passed before; only the length and the like may change.
         preset: the `env` whose settings to use, such as "pendulum". By default they follow from the ranges.
         overrides: keys with dots, as on the command line: {"agent.critic.lr": 0.1}. A `_target_` may be a class.
         settings: keys without: `seed`, `steps`, `trials`, `engine` and so on.
     """
     built = agent if isinstance(agent, Agent) else None
+    if resume is not False and (resume is not True or not folder):
+        raise ConfigError("resume should be True or False, with the run's folder as folder")
     if built and folder:
         raise ConfigError("folder needs a recipe's name; save an agent of your own through its state_dict")
     kinds = {MiyamotoCartPole: "miyamoto", KimuraCartPole: "kimura", Plant: "own", object: "gym"}
     kind = next(name for cls, name in kinds.items() if isinstance(env, cls))
     name = agent if isinstance(agent, str) else type(agent).__name__
     config = compose([f"agent={'via_point' if built else name}", f"env={preset or kind}"])
-    changes = {"num_runs": 1} | (overrides or {}) | settings
+    given = {"num_runs": 1} | (overrides or {}) | settings
+    changes = {
+        key: value.tolist() if isinstance(value, np.ndarray | np.generic | Tensor) else value
+        for key, value in given.items()
+    }
+    for key in changes.keys() & COMMAND_KEYS:
+        raise ConfigError(f"{key} is a key of the command alone")
     classes = [value for value in changes.values() if isinstance(value, type)]
     with open_dict(config):
         for key, value in changes.items():
@@ -69,10 +82,22 @@ def train(
         config.agent = {} if built else config.agent
     checked = settle(config, name, changes, env)
     place = RunFolder(folder) if folder else None
+    if place and resume:
+        checked = _as_stored(checked, place, changes)
     runs = make_runs(checked, place, [*classes, *_targets(checked.agent, classes)], env, built)
-    summary = train_in_folder(checked, runs, place, resume=False) if place else train_in_memory(checked, runs)
+    summary = train_in_folder(checked, runs, place, resume) if place else train_in_memory(checked, runs)
     raise_failures(runs)
     return Trained(runs[0].agent, summary["runs"][0] | {"cpu_seconds": runs[0].cpu_seconds}, runs[0].history)
+
+
+def _as_stored(settings: Settings, folder: RunFolder, given: dict[str, Any]) -> Settings:
+    stored = Settings.check(folder.read_config())
+    if "log_every" not in given:
+        settings = dataclasses.replace(settings, log_every=stored.log_every)
+    for key, value in (vars(settings) | {"unit": settings.unit}).items():
+        if key not in MAY_CHANGE_ON_RESUME and value != getattr(stored, key):
+            raise ConfigError(f"{key} cannot change on resume, but differs from {folder.config}")
+    return settings
 
 
 def _targets(node: Any, given: list[type]) -> list[str]:

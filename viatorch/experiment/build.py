@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+import threading
 from collections.abc import Collection
 from typing import Any
 
@@ -12,18 +13,14 @@ from viatorch.experiment.errors import ConfigError
 from viatorch.jit import Compilable
 
 Allowed = Collection[str | type] | None  # beside viatorch's own modules; None allows any class
+_SEEDING = threading.Lock()  # torch has one generator for all threads
 
 
 def build(node: dict[str, Any], key: str, allow: Allowed, seed: int = 0) -> Any:
     """The module that `node` describes, in float64. `seed` is for a module that starts from random weights."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return _build(node, key, allow)
-    finally:
-        torch.set_default_dtype(dtype)
+    with _SEEDING, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return _build(node, key, allow)
 
 
 def name_of(target: str | type) -> str:
@@ -37,10 +34,12 @@ def _build(node: Any, key: str, allow: Allowed) -> Any:
     arguments = {name: _build(value, f"{key}.{name}", allow) for name, value in node.items() if name != "_target_"}
     if isinstance(env_id := arguments.get("id"), str) and ":" in env_id and not (allow is None or env_id in allow):
         raise _refusal(f"{key}.id", env_id)  # Gymnasium would import the module before the colon
+    if "dtype" in inspect.signature(cls).parameters:
+        arguments = {"dtype": torch.float64} | arguments
     try:
         return cls(**arguments)
     except (TypeError, ValueError) as error:
-        if unknown := re.search(r"unexpected keyword argument '(.*?)'", str(error)):
+        if (unknown := re.search(r"unexpected keyword argument '(.*?)'", str(error))) and unknown[1] in arguments:
             raise ConfigError(f"{key}.{unknown[1]} is not a key of {cls.__name__}") from error
         names_a_key = str(error).partition(" ")[0] in {*arguments, *inspect.signature(cls).parameters}
         raise ConfigError(f"{key}{'.' if names_a_key else ': '}{error}") from error
@@ -56,7 +55,7 @@ def _find(target: Any, key: str, allow: Allowed) -> type:
     try:
         cls = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise ConfigError(f"{key} names {target}, which cannot be imported: {error}") from error
+        raise ConfigError(f"{key} names {target}, which cannot be imported: {error}. Is it on PYTHONPATH?") from error
     if not trusted and not (inspect.isclass(cls) and issubclass(cls, Compilable) and "#" not in cls._key):
         raise _refusal(key, target)
     return cls

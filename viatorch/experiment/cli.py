@@ -9,6 +9,7 @@ import hydra
 import torch
 import yaml
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -31,6 +32,7 @@ def task(config: DictConfig) -> float:
     except ExperimentError as error:
         if HydraConfig.get().mode == RunMode.RUN:  # a sweep goes on to its other jobs
             _fail(error)
+        print(f"error in job {HydraConfig.get().job.num}: {error}", file=sys.stderr, flush=True)
         raise
 
 
@@ -42,12 +44,21 @@ def main() -> None:
 
             compare(sys.argv[2:])
         else:
+            sys.argv[1:] = map(_quote_path, sys.argv[1:])
             task()
     except KeyboardInterrupt as stop:
         number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
         _exit(128 + number, " ".join(["Stopped.", *getattr(stop, "__notes__", ())]))
     except (ExperimentError, HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError, OSError) as error:
         _fail(error)
+
+
+def _quote_path(argument: str) -> str:
+    """Hydra's grammar refuses an unquoted path with an accent or a bracket, and reads 2027_01 as a number."""
+    key, _, path = argument.partition("=")
+    if key not in ("resume", "hydra.run.dir", "hydra.sweep.dir") or path.startswith(("'", '"')) or path == "null":
+        return argument
+    return f"{key}={QuotedString(path, Quote.single).with_quotes()}"
 
 
 def _fail(error: Exception) -> NoReturn:

@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import os
 import re
+import shlex
 import statistics
 from typing import Any
 
@@ -14,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from viatorch.experiment.build import Allowed
 from viatorch.experiment.checkpoint import write_atomically
-from viatorch.experiment.config import Settings, overridden_keys, resolved, settings_for, settle
+from viatorch.experiment.config import MAY_CHANGE_ON_RESUME, Settings, overridden_keys, resolved, settings_for, settle
 from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.folder import RunFolder
 from viatorch.experiment.run import Run
@@ -22,7 +23,6 @@ from viatorch.experiment.stopping import stop_on_sigterm
 from viatorch.experiment.tables import runs_table
 from viatorch.experiment.training import make_runs, on_worker, raise_failures, train_in_folder
 
-MAY_CHANGE_ON_RESUME = ("trials", "steps", "engine", "threads", "figures", "checkpoint_seconds")
 PAPERS = ("miyamoto2004", "kimura1999")
 
 
@@ -43,7 +43,7 @@ def run(config: DictConfig) -> float:
         return statistics.fmean(run.verdict["score"] for run in runs)
     except KeyboardInterrupt as stop:
         if folder.config.exists():
-            stop.add_note(f"Go on with: resume={folder.path}")
+            stop.add_note(f"Go on with: resume={shlex.quote(str(folder.path))}")
         raise
     finally:
         with contextlib.suppress(OSError):
@@ -51,12 +51,17 @@ def run(config: DictConfig) -> float:
 
 
 def execute(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed = None) -> list[Run]:
-    """Train, and print the results."""
+    """Train, print the results, and raise if a run has failed."""
+    runs = _train(settings, folder, resume, allow)
+    raise_failures(runs)
+    return runs
+
+
+def _train(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed) -> list[Run]:
     runs = make_runs(settings, folder, allow)
     summary = train_in_folder(settings, runs, folder, resume)
     if summary["runs"]:
         print(runs_table(summary, runs[0].plant.score_name), f"Results: {folder.path}", sep="\n", flush=True)
-    raise_failures(runs)
     return runs
 
 
@@ -84,7 +89,7 @@ def _stored_settings(folder: RunFolder, changes: dict[str, Any]) -> Settings:
             raise ConfigError(f"{unit} is not what this run's length counts")
     settings = Settings.check(stored | changes)
     if "_target_" not in settings.env:
-        raise ConfigError(f"{folder.path} was trained on an object in Python, which the command cannot make again")
+        raise ConfigError(f"{folder.path} was trained on an object in Python, so go on with train(..., resume=True)")
     return settings
 
 
@@ -123,13 +128,17 @@ def _run_experiment(
     from viatorch.experiment.figures import save  # Matplotlib is slow to import
     from viatorch.experiment.papers.report import Study
 
-    done = {}
+    done, every_run = {}, []
     for number, (name, settings) in enumerate(studies.items(), 1):
         print(f"\nStudy {number} of {len(studies)}: {name}", flush=True)
-        done[name] = Study(execute(settings, RunFolder(folder.path / name), True, allow))
+        every_run += (runs := _train(settings, RunFolder(folder.path / name), True, allow))
+        done[name] = Study([run for run in runs if run.finished])
+    if not all(study.runs for study in done.values()):
+        raise_failures(every_run)
     report = on_worker(lambda: importlib.import_module(f"viatorch.experiment.papers.{paper}").report(done))
     for name, (_, figure) in report.figures.items() if figures else ():
         save(figure, folder.figures / f"{name}.png")
     write_atomically(folder.report, report.markdown(figures).encode())
     print("", report.claims_table(), f"Report: {folder.report}", sep="\n")
+    raise_failures(every_run)
     return next(iter(done.values())).runs

@@ -24,6 +24,7 @@ from viatorch.experiment.errors import ConfigError
 from viatorch.plants import Plant, PlantSpec
 
 COMMAND_KEYS = ("resume", "allow", "experiment", "hydra")  # they say what to do, and are not stored with a run
+MAY_CHANGE_ON_RESUME = ("trials", "steps", "engine", "threads", "figures", "checkpoint_seconds")
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class RunFolder:
 
     def require_unused(self) -> None:
         if any(p.exists() for p in (self.config, self.summary, self.report, self.checkpoints, self.tensorboard)):
-            raise FolderError(f"{self.path} already holds results: choose another folder, or pass resume={self.path}")
+            raise FolderError(f"{self.path} already holds results: choose another folder, or resume it")
 
     def write_config(self, values: dict[str, Any]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -57,11 +57,11 @@ class Loop(Compilable):
             raise PlantError("the plant's state is not finite")
 
     @rule
-    def sample(self) -> Outcome:
+    def sample(self, rng: Generator) -> Outcome:
         """Apply the agent's action, and show the agent the new state."""
         if not is_vector(self.agent.action, len(self.agent.action)):
             raise FloatingPointError("learning has diverged: the action is not finite; try a lower learning rate")
-        outcome = self.plant.step(self.agent.action)
+        outcome = self.plant.step(self.agent.action, rng)
         self.require_finite_state()
         if not math.isfinite(outcome.reward):
             raise PlantError("the plant's reward is not finite")
@@ -78,7 +78,7 @@ class Loop(Compilable):
             if counts[AGE] == 0:
                 self.begin(rng)
             decided = self.agent.act(state, rng)
-            reward, terminated, truncated, goal, bump = self.sample()
+            reward, terminated, truncated, goal, bump = self.sample(rng)
             terminated = bool(terminated or (bump and self.restart_at_bump))
             over = bool(terminated or truncated or counts[AGE] + 1 >= self.horizon)
             self.agent.learn(state, Outcome(float(reward), terminated, truncated, goal, bump), over)
@@ -103,7 +103,7 @@ class Loop(Compilable):
             row[3] = self.agent.act(self.plant.state, noise)
             self.agent.mark(row[4:])
             actions[t].copy_(self.agent.action)
-            outcome = self.sample()
+            outcome = self.sample(rng)
             states[t + 1].copy_(self.plant.state)
             row[0], row[1], row[2] = outcome.reward, outcome.goal, outcome.bump
             if outcome.terminated or outcome.truncated:

@@ -16,6 +16,7 @@ from viatorch.experiment import checkpoint
 from viatorch.experiment.config import Settings
 from viatorch.experiment.errors import FolderError
 from viatorch.experiment.loop import AGE, BUMPS, DECISIONS, GOALS, NEVER, STEPS, TRIALS, Loop
+from viatorch.jit import CompileError
 from viatorch.plants import Episode, Plant, PlantError
 
 CHUNK_SECONDS = 0.05  # the loop returns to Python this often. It does not affect the result.
@@ -60,13 +61,19 @@ class Run:
         return {int(marks[row]): {name: curve[row] for name, curve in self.history.items()} for row in rows}
 
     def explain_error(self) -> str:
+        stands_alone = isinstance(self.error, ValueError | RuntimeError | FloatingPointError) and str(self.error)
         cause = f": {self.plant.failure!r}" if self.plant.failure else ""
-        return f"{self.error or repr(self.error)}{cause}, after {int(self.counts[STEPS]):,} steps"
+        return f"{stands_alone or repr(self.error)}{cause}, after {int(self.counts[STEPS]):,} steps"
 
     def compile(self) -> None:
         self.loop.call("train_until")(0, 0, self.rng)
         if self.plant.resumable:
-            self.tester.play(np.random.default_rng(0))
+            try:
+                self.tester.play(np.random.default_rng(0))
+            except CompileError:
+                raise
+            except Exception:  # training will meet it too, and report it as this run's failure
+                return
 
     def advance(self, stop: threading.Event) -> None:
         """Train to the next log point, unless told to stop. A failure ends up in `error`."""
@@ -125,7 +132,7 @@ class Run:
 
     def suspend(self, deadline: float) -> None:
         """Save, once `advance` has been told to stop. An episode that cannot be saved gets until `deadline` to end."""
-        if self.error or self.finished:
+        if self.error:
             return
         with self.lock:
             while not self.at_rest and self.progress < self.settings.length and time.perf_counter() < deadline:
@@ -147,7 +154,10 @@ class Run:
         episodes = self.test(stop)
         if stop.is_set():
             return
-        verdict = self.plant.judge(episodes) | {"bumps": sum(int(episode.bump.sum()) for episode in episodes)}
+        verdict = {name: np.asarray(value).tolist() for name, value in self.plant.judge(episodes).items()}
+        if not {"score", "solved"} <= verdict.keys():
+            raise ValueError(f"the plant's judge should give a score and solved, not only {list(verdict)}")
+        verdict |= {"bumps": sum(int(episode.bump.sum()) for episode in episodes)}
         with self.lock:
             first = self.verdict["first_success_steps"] or (int(self.counts[STEPS]) if verdict["solved"] else None)
             self.checked_at, self.verdict = mark, verdict | {"first_success_steps": first}

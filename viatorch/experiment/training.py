@@ -61,12 +61,12 @@ def train_in_folder(settings: Settings, runs: list[Run], folder: RunFolder, resu
         for run in runs:
             if resume and folder.checkpoint(run.seed).exists():
                 run.restore(checkpoint.read(folder.checkpoint(run.seed)))
-            if run.progress > settings.length:
-                raise ConfigError(f"{settings.unit} should be at least the {run.progress:,} already done")
+        if (done := max(run.progress for run in runs)) > settings.length:
+            raise ConfigError(f"{settings.unit} should be at least the {done:,} already done")
         on_worker(runs[0].compile)
         folder.write_settings(settings)
-        if not all(run.finished for run in runs):
-            folder.summary.unlink(missing_ok=True)  # it would describe other checkpoints
+        if folder.summary.exists() and not all(run.finished for run in runs):
+            folder.summary.replace(folder.path / "previous_summary.json")  # it will not describe the checkpoints
         board = Board(folder.tensorboard, settings, runs)
         train_runs(settings, runs, board.update)
         summary = summarise(settings, runs)

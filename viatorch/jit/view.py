@@ -52,6 +52,9 @@ class View:
         self.address = self.table.ctypes.data
         self._numba_type_: ViewType = _view_type(owner, tuple(values), tuple(kinds))
 
+    def __reduce__(self) -> Any:
+        raise TypeError("a compiled rule holds addresses, so it cannot be copied: copy its module, and compile that")
+
 
 @functools.cache  # Numba is slow to make types
 def _view_type(owner: str, names: tuple[str, ...], kinds: tuple[Any, ...]) -> ViewType:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from viatorch.jit import Compilable, gaussian, operation, rule
 from viatorch.jit.gaussian import BLOCK, coordinate, sparse_add_, sparse_basis, sparse_dot
-from viatorch.layers.growth import resize_
+from viatorch.layers.growth import mark_resized, resize_
 
 
 class UnitLimitError(RuntimeError):
@@ -87,7 +87,7 @@ class GaussianUnits(Compilable):
             self.places[block, i, unit % BLOCK] = centre
             self.boxes[0, i, block] = min(float(self.boxes[0, i, block]), centre)
             self.boxes[1, i, block] = max(float(self.boxes[1, i, block]), centre)
-        self.size[0] = unit + 1
+        self.size[0] = self.indexed_size[0] = unit + 1
         self.inputs[0, 0] = self.inputs[1, 0] = math.nan
         return unit
 
@@ -151,12 +151,14 @@ class GaussianUnits(Compilable):
 
     def _refresh(self) -> None:
         """Follow writes to the buffers from outside, as when a target network copies them."""
-        if self._stamps() != self._indexed:
+        if self._stamps() != self._indexed or self.size.item() != self.indexed_size.item():
             self._reindex()
 
-    def _stamps(self) -> list[tuple[int, int]]:
-        buffers = map(self._buffers.get, ("centres", "radius", "period", "size"))
-        return [(id(t), 0 if t.is_inference() else t._version) for t in buffers if t is not None]
+    def _stamps(self) -> list[Any]:
+        """A write through `.data` leaves no trace in a version, so a few values stand in for it."""
+        centres, radius, period = self.centres, self.radius, self.period
+        version = 0 if centres.is_inference() else centres._version
+        return [id(centres), version, centres[:, 0].tolist(), radius.tolist(), period.tolist()]
 
     @torch.inference_mode(False)
     def _reindex(self) -> None:
@@ -167,7 +169,13 @@ class GaussianUnits(Compilable):
         self.inputs = self.boxes.new_full((2, self.in_features), math.nan)
         self.values, self.nearest = self.boxes.new_zeros(2, capacity), self.boxes.new_zeros(2)
         self.blocks = self.boxes.new_zeros(2, capacity // BLOCK, dtype=torch.long)
+        self.indexed_size = self.blocks.new_tensor([self.num_units])
         self.live, self.latest = self.blocks.new_zeros(2), self.blocks.new_zeros(1)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.weight.shape[1] != 4 * BLOCK:  # an optimiser copied with it may not have seen the last growth
+            mark_resized(self.weight)
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         super()._apply(fn, recurse)

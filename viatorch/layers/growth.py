@@ -17,11 +17,15 @@ def resize_(tensor: Tensor, length: int) -> None:
     if isinstance(tensor, nn.Parameter):
         # An earlier graph that is still alive makes autograd expect the old shape. It forgets when the dtype changes.
         tensor.data = data.new_empty(0, dtype=torch.complex64)
-        tensor.__dict__["resizable"] = True
-        _watch_optimizers()
+        mark_resized(tensor)
     tensor.data = data
     if gradient is not None:
         tensor.grad = _fit(gradient, length)
+
+
+def mark_resized(parameter: Tensor) -> None:
+    parameter.__dict__["resized"] = True
+    _watch_optimizers()
 
 
 def _fit(tensor: Tensor, length: int) -> Tensor:
@@ -36,7 +40,7 @@ def _watch_optimizers() -> None:
 def _fit_optimizer_state(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     """Give the moments of a resized parameter its new length. Other parameters are left alone."""
     for parameter, state in optimizer.state.items():
-        if getattr(parameter, "resizable", False):
+        if getattr(parameter, "resized", False):
             for name, value in state.items():
                 if isinstance(value, Tensor) and value.ndim and value.shape[-1] not in (1, parameter.shape[-1]):
                     state[name] = _fit(value, parameter.shape[-1])

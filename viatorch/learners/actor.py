@@ -20,7 +20,7 @@ class PerturbedActor(Compilable):
         noise: nu_0 of eq. 21, the largest size of the uniform noise.
         initial: the outputs while the network is empty.
         lr: eta_a of eq. 22.
-        network: `a_min`, `e_max`, `period`, `max_units`, `negligible`, `device` and `dtype`, as for `AGSBF`.
+        network: `a_min`, `e_max`, `period`, `max_units`, `negligible` and `device`, as for `AGSBF`.
 
     Shape:
         (..., in_features) -> (..., out_features)
@@ -38,11 +38,12 @@ class PerturbedActor(Compilable):
         noise: NonNegative | list[NonNegative],
         initial: Finite | list[Finite] = 0.0,
         lr: NonNegative = 0.3,
+        dtype: Any = None,
         **network: Any,
     ) -> None:
         super().__init__()
         self.lr, self.perturbed = lr, out_features  # the first `perturbed` outputs get noise
-        self.net = AGSBF(in_features, out_features, radius=radius, **network)
+        self.net = AGSBF(in_features, out_features, radius=radius, dtype=dtype, **network)
         self.low = nn.Buffer(self.net.radius.new_tensor(per_item("low", low, out_features)))
         self.high = nn.Buffer(self.low.new_tensor(per_item("high", high, out_features)))
         self.noise = nn.Buffer(self.low.new_tensor(per_item("noise", noise, out_features)))
@@ -141,6 +142,7 @@ class ViaPointActor(PerturbedActor):
         initial_duration: Positive = 0.2,
         velocity_noise: NonNegative | list[NonNegative] = 1.2,
         duration_noise: NonNegative = 0.2,
+        dtype: Any = None,
         **options: Any,
     ) -> None:
         if max_duration < min_duration:
@@ -153,6 +155,7 @@ class ViaPointActor(PerturbedActor):
             high=[*speeds, max_duration] * 2,
             noise=[*per_item("velocity_noise", velocity_noise, dimensions), duration_noise] + [0.0] * (dimensions + 1),
             initial=([0.0] * dimensions + [initial_duration]) * 2,
+            dtype=dtype,
             **options,
         )
         self.perturbed = dimensions + 1

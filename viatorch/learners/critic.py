@@ -28,7 +28,7 @@ class TDCritic(Compilable):
         gamma, trace_decay, lr: gamma_v, lambda and eta_c of eqs 14, 20 and 18.
         p_min, p_max: the least and the greatest value. An empty critic gives `p_max`, which drives exploration.
         td_limit: the TD error that the weights see is clipped to this share of `p_max - p_min` (eq. 19).
-        network: `a_min`, `e_max`, `period`, `max_units`, `negligible`, `device` and `dtype`, as for `AGSBF`.
+        network: `a_min`, `e_max`, `period`, `max_units`, `negligible` and `device`, as for `AGSBF`.
 
     Shape:
         (..., in_features) -> (...)
@@ -46,6 +46,7 @@ class TDCritic(Compilable):
         p_min: Finite = -20.0,
         p_max: Finite = 10.0,
         td_limit: Positive = 1 / 500,
+        dtype: Any = None,
         **network: Any,
     ) -> None:
         super().__init__()
@@ -53,7 +54,7 @@ class TDCritic(Compilable):
             raise ValueError(f"p_max should be above p_min, not {p_max} against {p_min}")
         self.gamma, self.trace_decay, self.lr = gamma, trace_decay, lr
         self.p_min, self.p_max, self.td_limit = p_min, p_max, td_limit
-        self.net = TracedAGSBF(in_features, radius=radius, **network)
+        self.net = TracedAGSBF(in_features, radius=radius, dtype=dtype, **network)
 
     def forward(self, state: Tensor) -> Tensor:
         return torch.where(self.net.size[0] > 0, self.net(state)[..., 0], self.p_max)

@@ -54,7 +54,7 @@ class KimuraCartPole(CartPole):
         self.state[THETA] = 3.0
 
     @rule
-    def step(self, action: Tensor) -> Outcome:
+    def step(self, action: Tensor, rng: Generator | None = None) -> Outcome:
         s, force = self.state, clip(float(action[0]), -self.max_force, self.max_force)
         x, velocity, theta, spin = float(s[X]), float(s[X_DOT]), float(s[THETA]), float(s[THETA_DOT])
         sin, cos = math.sin(theta), math.cos(theta)

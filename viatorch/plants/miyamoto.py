@@ -66,7 +66,7 @@ class MiyamotoCartPole(CartPole):
         self.trials[0] += 1
 
     @rule
-    def step(self, action: Tensor) -> Outcome:
+    def step(self, action: Tensor, rng: Generator | None = None) -> Outcome:
         s, acceleration = self.state, float(action[0])
         x, velocity, theta, spin = float(s[X]), float(s[X_DOT]), float(s[THETA]), float(s[THETA_DOT])
         length = self.later_length if self.trials[0] > self.change_after else self.length

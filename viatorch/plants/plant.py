@@ -74,6 +74,8 @@ class Episode:
 class Plant(Compilable):
     """The base of all plants. A subclass writes the rules `reset` and `step`, which change `self.state` in place.
 
+    Draw all randomness from their `rng`, so that one seed gives one result.
+
     Args:
         low, high: the usual range of each feature of the state, from which agents take their radii and grids.
         action_low, action_high: the range in which agents look for actions.
@@ -118,8 +120,8 @@ class Plant(Compilable):
         raise NotImplementedError("a plant needs a @rule reset(self, rng)")
 
     @rule
-    def step(self, action: Tensor) -> Outcome:
-        raise NotImplementedError("a plant needs a @rule step(self, action)")
+    def step(self, action: Tensor, rng: Generator) -> Outcome:
+        raise NotImplementedError("a plant needs a @rule step(self, action, rng)")
 
     def training_score(self, steps: float, trials: float, goals: float, mean_return: float) -> float:
         """The like of `judge`'s score, for a stretch of training with these totals."""
