@@ -53,10 +53,12 @@ def test_a_loaded_controller_scores_what_the_summary_says(agent, tmp_path):
 
 
 def test_a_run_stopped_at_any_sample_resumes_bit_for_bit(agent, tmp_path):
-    settings = settings_for(agent, short(agent), "num_runs=1", "log_every=1e9", "check_every=null")
+    """The whole run is on a worker thread and the pieces on this one, which must not matter either."""
+    job = agent, short(agent), "num_runs=1", "log_every=1e9", "check_every=null"
+    settings = settings_for(*job)
     whole, pieces = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "pieces")
-    whole.path.mkdir(), pieces.path.mkdir()
-    make_runs(settings, whole)[0].advance(threading.Event())
+    pieces.path.mkdir()
+    run_in(whole.path, *job)
     (run,) = make_runs(settings, pieces)
     steps = int(learned(whole.checkpoint(0))["counts"][0])
     for stop in sorted(np.random.default_rng(0).integers(1, steps, 6).tolist()):

@@ -6,7 +6,6 @@ import sys
 from typing import NoReturn
 
 import hydra
-import torch
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -26,7 +25,6 @@ TRACEBACK = os.environ.get("HYDRA_FULL_ERROR") == "1"
 @hydra.main(config_path="pkg://viatorch.conf", config_name="config", version_base="1.3")
 def task(config: DictConfig) -> float:
     """Returns the mean score, which Hydra's sweepers can maximise."""
-    torch.set_num_threads(1)  # the runs are the threads
     try:
         return run(config)
     except ExperimentError as error:

@@ -10,6 +10,7 @@ from concurrent import futures
 from typing import Any
 
 import psutil
+import torch
 from tqdm import tqdm
 
 from viatorch.agents import Agent
@@ -91,7 +92,7 @@ def train_runs(settings: Settings, runs: list[Run], on_progress: Callable[[list[
 
     On Ctrl-C or any other exception, each run is saved where it stands.
     """
-    stop, pool = threading.Event(), futures.ThreadPoolExecutor(settings.threads or _cores())
+    stop, pool = threading.Event(), _Workers(settings.threads or _cores())
     started = time.perf_counter() - max(run.seconds for run in runs)
     for run in runs:
         run.started = started
@@ -114,7 +115,7 @@ def train_runs(settings: Settings, runs: list[Run], on_progress: Callable[[list[
         raise
     finally:
         bar.close()
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.dismiss()
 
 
 def summarise(settings: Settings, runs: list[Run]) -> dict[str, Any]:
@@ -136,15 +137,27 @@ def raise_failures(runs: list[Run]) -> None:
         raise RunError(message + kept, {run.seed: run.agent for run in runs}) from first.plant.failure or first.error
 
 
+class _Workers(futures.ThreadPoolExecutor):
+    """Threads in which torch uses no threads of its own. It would round differently from one call to the next."""
+
+    def __init__(self, count: int) -> None:
+        self.torch_threads = torch.get_num_threads()
+        super().__init__(count, initializer=torch.set_num_threads, initargs=(1,))
+
+    def dismiss(self) -> None:
+        self.shutdown(wait=False, cancel_futures=True)
+        torch.set_num_threads(self.torch_threads)
+
+
 def on_worker(job: Callable[[], Any]) -> Any:
     """Compiled code stays off the main thread, where Ctrl-C can crash it or wait for it."""
-    pool = futures.ThreadPoolExecutor(1)
+    pool = _Workers(1)
     try:
         return pool.submit(job).result()
     except CompileError as error:
         raise RunError(str(error)) from error
     finally:
-        pool.shutdown(wait=False)
+        pool.dismiss()
 
 
 @contextlib.contextmanager
