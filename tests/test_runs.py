@@ -31,6 +31,7 @@ from viatorch.experiment.commands import execute
 from viatorch.experiment.config import Settings
 from viatorch.experiment.errors import ConfigError, FolderError, RunError
 from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.training import on_worker
 
 pytestmark = pytest.mark.xdist_group("kimura")
 SHORT = "kimura", "steps=2000", "num_runs=2", "log_every=500"
@@ -95,6 +96,11 @@ def test_kills_and_signals_lose_nothing(tmp_path):
         assert_identical(*(learned(path / f"checkpoints/{name}.pt") for path in (folder, tmp_path / "alone")))
     for name in "seed_0", "mean":
         assert curves(folder / "tensorboard" / name) == curves(tmp_path / "alone/tensorboard" / name)
+
+
+def test_a_workers_first_factorisation_rounds_as_later_ones_do():
+    matrix = torch.randn(450, 32, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(on_worker(lambda: torch.linalg.qr(matrix).R), torch.linalg.qr(matrix).R)
 
 
 def test_a_finished_run_can_be_lengthened_but_not_changed(tmp_path):
