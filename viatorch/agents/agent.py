@@ -74,6 +74,9 @@ class Agent(Compilable):
                 net.sort_units()
                 net.reserve(max(96, net.num_units // 48))  # small steps, since unsorted units are slow to search
 
+    def warm_up(self) -> None:
+        """Compile what `upkeep` needs, and change nothing, so that training is not timed or held up by that."""
+
     def networks(self) -> dict[str, AGSBF]:
         return {name.removesuffix(".net"): net for name, net in self.named_modules() if isinstance(net, AGSBF)}
 

@@ -1,5 +1,6 @@
 """An agent that learns a model of the plant, and optimises its via-points on that."""
 
+import copy
 from typing import Annotated
 
 import numpy as np
@@ -91,6 +92,12 @@ class ModelBasedAgent(Agent):
     @rule
     def needs_upkeep(self) -> bool:
         return int(self.counts[OVER]) > 0 or int(self.counts[SAMPLES]) == len(self.actions)
+
+    def warm_up(self) -> None:
+        twin = copy.deepcopy(self)
+        twin.optimizer.guesses, twin.optimizer.iterations = 1, 4
+        twin.model.update(twin.states[:2], twin.actions[:1])
+        twin.optimizer.optimize(twin.chain, twin.model, twin.start, np.random.default_rng(0))
 
     def upkeep(self) -> None:
         samples, over, trials, seed = self.counts.tolist()

@@ -29,14 +29,16 @@ class Board:
         self.tags = {  # numbered, since TensorBoard sorts its groups by name
             "training_score": f"1_learning/{score}",
             "score": f"1_learning/{score}_noise_free",
-            "solved": "1_learning/solved",
-        } | {name: f"2_training/{name}" for name in ("return", "td_error", "noise", "interval", "bumps")}
+        } | {name: f"2_training/{name}" for name in ("solved", "return", "td_error", "noise", "interval", "bumps")}
         if path.exists():
             shutil.rmtree(path)
         for name in self.written:
             (path / name).mkdir(parents=True)
             self._append(name, [Event(wall_time=time.time(), file_version="brain.Event:2")])
-        self._append("mean", [_event(0, hparams.hparams_pb(flatten(vars(settings)), trial_id=path.parent.name))])
+        self._append(
+            "mean",
+            [_event(0, hparams.hparams_pb(flatten(vars(settings)), trial_id="/".join(path.resolve().parts[-3:-1])))],
+        )
         self.update(runs)
 
     def update(self, runs: list[Run]) -> None:

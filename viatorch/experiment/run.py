@@ -67,6 +67,7 @@ class Run:
 
     def compile(self) -> None:
         self.loop.call("train_until")(0, 0, self.rng)
+        self.agent.warm_up()
         if self.plant.resumable:
             try:
                 self.tester.play(np.random.default_rng(0))
