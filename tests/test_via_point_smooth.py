@@ -178,7 +178,7 @@ def test_a_plant_that_it_cannot_handle_stops_the_run_with_the_reason(overrides, 
 @pytest.mark.parametrize(
     "override, message",
     [
-        ("env=pendulum", "agent.optimizer.goal should be"),
+        ("env=pendulum", "agent.optimizer.goal needs a value"),
         ("agent.chain.via_points=30", "do not fit in 117 samples"),
         ("agent.chain.interval=0.02", "at least 3 samples"),
         ("agent.optimizer.guesses=1e6", "lower guesses"),
