@@ -106,6 +106,7 @@ def test_help_names_every_agent():
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: "\r\n" + text.replace("\n", "  \r\n").rstrip(),
         lambda text: "---\n" + text,
+        lambda text: "# My own recipe\n" + text,
         lambda text: text.replace("# Kimura", "# γ, Müller"),
     ],
 )

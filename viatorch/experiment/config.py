@@ -151,11 +151,15 @@ def unknown_key(key: str) -> ConfigError:
 
 def explain(error: BaseException) -> ConfigError:
     """One line from an error of Hydra's or of the YAML parser's."""
+    if isinstance(error, UnicodeError):
+        return ConfigError(f"a config file is not UTF-8, so save it as that: {error}")
     text = str(error) or str(error.__cause__)
     if key := re.match(r"Could not override '(.*?)'\.\n", text):
         return unknown_key(key[1])
     if choice := re.search(r"Could not find '(\w+)/(.*?)'\s+Available options in .*?:\n((\t.*\n)+)", text):
         return ConfigError(f"{choice[1]} should be one of {', '.join(choice[3].split())}, not {choice[2]}")
+    if text.startswith("Error resolving interpolation '${agent}-${env}'"):
+        return ConfigError("the recipe names no plant: it needs `# @package _global_`, and `/env` among its defaults")
     return ConfigError(" ".join(text.partition("\nSee https")[0].partition("Config search path")[0].split()))
 
 
@@ -201,7 +205,11 @@ def _boxes(boxes: int, _root_: DictConfig) -> list[int]:
 for _resolver in _times, _half, _per_sample, _radii, _boxes:
     OmegaConf.register_new_resolver(_resolver.__name__[1:], _resolver, replace=True)
 
-# Hydra misses a `# @package` line behind a `---` or the byte-order mark that Windows editors write, and then
-# misplaces the whole file.
-_read_header = ConfigSource._get_header_dict
-ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.lstrip("\ufeff-")))  # type: ignore
+
+def _read_header(text: str) -> dict[str, str | None]:
+    """Hydra misses a `# @package` line behind a comment, a `---` or a byte-order mark, and misplaces the whole file."""
+    line = re.search(r"^\ufeff?\s*#\s*@package\s+(\S+)", text, re.MULTILINE)
+    return {"package": line[1] if line else None}
+
+
+ConfigSource._get_header_dict = staticmethod(_read_header)  # type: ignore[assignment]
