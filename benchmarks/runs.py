@@ -24,12 +24,13 @@ from viatorch.experiment import figures
 from viatorch.experiment.board import Board
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.loop import NEVER, STEPS
+from viatorch.experiment.loop import DECISIONS, NEVER, STEPS
 from viatorch.experiment.run import Run
 from viatorch.experiment.training import make_runs, train_in_memory
 
 TRAIN = str(Path(__file__).parents[1] / "train.py")
 AGENTS = ["via_point", "fixed_interval", "kimura", "q_learning", "via_point_fast", "via_point_smooth", "kimura_fast"]
+RADII = {"critic": [0.5, 5.0, 0.314, 1.571], "actor": [0.5, 0.5, 0.314, 1.571]}
 
 
 def wall(*arguments: str, **environment: str) -> float:
@@ -92,6 +93,22 @@ def agent_rows(agent: str, run: Run) -> Iterator[Row]:
     yield f"`{agent}`: `controller()`, 99th percentile", float(np.percentile(times, 99)), "the limit", 100e-6
 
 
+def growth_rows() -> Iterator[Row]:
+    """A decision of `via_point` with narrow units, beside one with wide units."""
+    costs = []
+    for share in 0.55, 1.45:
+        radii = [f"agent.{net}.radius={[share * r for r in RADII[net]]}" for net in RADII]
+        settings = settings_for("via_point", "seed=1000", "num_runs=1", "trials=4000", *radii)
+        train_in_memory(settings, runs := make_runs(settings, None))
+        (run,), started = runs, time.process_time()
+        decisions = int(run.counts[DECISIONS])
+        while run.loop.call("train_until")(NEVER, 4200, run.rng):
+            run.agent.upkeep()
+        units = sum(net.num_units for net in run.agent.networks().values())
+        costs += f"{units:,} units", (time.process_time() - started) / (run.counts[DECISIONS] - decisions)
+    yield f"`via_point`: a decision with {costs[0]}", *costs[1:]
+
+
 def folder_rows(size: str, run: Run, scratch: Path) -> Iterator[Row]:
     bare = scratch / "bare.pt"
     plain = seconds(lambda: torch.save(run.loop.state_dict(), bare))
@@ -119,13 +136,14 @@ def figure_rows(run: Run, scratch: Path) -> Iterator[Row]:
     yield "A run's figures and animation", drawing, "the same panels, empty", seconds(empty_panels)
 
 
-def rows(commands: bool = True) -> Iterator[Row]:
+def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        yield from command_rows(scratch) if commands else ()
+        yield from command_rows(scratch)
         runs = {agent: trained(agent, scratch / agent) for agent in AGENTS}
         for agent, run in runs.items():
             yield from agent_rows(agent, run)
+        yield from growth_rows()
         large = trained("kimura", scratch / "large", "agent.grid.boxes=20", "steps=1e5", "log_every=500")
         yield from folder_rows("`via_point`", runs["via_point"], scratch)
         yield from folder_rows("160,000 boxes", large, scratch)

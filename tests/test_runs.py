@@ -111,7 +111,10 @@ def test_a_finished_run_can_be_lengthened_but_not_changed(tmp_path):
     with pytest.raises(FolderError, match="from another run"):
         run_in(folder, *SHORT, "agent.critic.lr=0.5", resume=True)
     assert "seed cannot change on resume" in command(f"resume={folder}", "seed=3", cwd=tmp_path)[2]
+    (own := folder / "tensorboard/own").mkdir()
+    (own / "events.out.tfevents.1.host").touch()
     assert command(f"resume={folder}", "steps=3000", cwd=tmp_path)[0] == 0
+    assert list(own.iterdir())
     assert RunFolder(folder).read_summary()["runs"] == longer["runs"]
     assert curves(folder / "tensorboard/mean") == curves(tmp_path / "long/tensorboard/mean")
 

@@ -6,7 +6,6 @@ full disk in it.
 """
 
 import math
-import shutil
 import time
 from pathlib import Path
 
@@ -30,10 +29,11 @@ class Board:
             "training_score": f"1_learning/{score}",
             "score": f"1_learning/{score}_noise_free",
         } | {name: f"2_training/{name}" for name in ("solved", "return", "td_error", "noise", "interval", "bumps")}
-        if path.exists():
-            shutil.rmtree(path)
+        for old in path.glob("*/events.out.tfevents.*"):
+            if old.name.removeprefix("events.out.tfevents.").isdigit():  # other writers add their host's name
+                old.unlink()
         for name in self.written:
-            (path / name).mkdir(parents=True)
+            (path / name).mkdir(parents=True, exist_ok=True)
             self._append(name, [Event(wall_time=time.time(), file_version="brain.Event:2")])
         self._append(
             "mean",
