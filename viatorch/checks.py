@@ -70,6 +70,11 @@ def per_item(name: str, value: Any, count: int) -> list[Any]:
     return values
 
 
+def each_period(period: Any, features: int) -> list[float]:
+    """A `Period` as one number a feature, with 0 where it does not wrap."""
+    return [value or 0.0 for value in per_item("period", period, features)]
+
+
 def require_finite(name: str, tensor: Tensor) -> None:
     """Refuse NaN and infinity. Inside `torch.compile` this is skipped, since it would break the graph."""
     if torch.compiler.is_compiling():

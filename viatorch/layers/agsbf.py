@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from viatorch.checks import Count, NonNegative, Period, Positive, checked, per_item, require_features
+from viatorch.checks import Count, NonNegative, Period, Positive, checked, each_period, per_item, require_features
 from viatorch.jit import gaussian, is_plain, rule
 from viatorch.layers.gaussian_units import GaussianUnits
 
@@ -52,7 +52,7 @@ class AGSBF(GaussianUnits):
         dtype: Any = None,
     ) -> None:
         radii = torch.tensor(per_item("radius", radius, in_features), device=device, dtype=dtype)
-        periods = radii.new_tensor([p or 0.0 for p in per_item("period", period, in_features)])
+        periods = radii.new_tensor(each_period(period, in_features))
         super().__init__(radii, periods, out_features, a_min, max_units, negligible)
         self.e_max = e_max
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from viatorch.checks import Count, Finite, Period, checked, per_item, require_features
+from viatorch.checks import Count, Finite, Period, checked, each_period, per_item, require_features
 from viatorch.jit import Compilable, clip, is_vector, rule, wrap
 
 MAX_BOXES = 2**22
@@ -50,7 +50,7 @@ class BoxGrid(Compilable):
         self.counts = nn.Buffer(torch.tensor(counts, device=device))
         self.low = nn.Buffer(torch.tensor(low, device=device, dtype=dtype))
         self.span = nn.Buffer(self.low.new_tensor(high) - self.low)
-        self.period = nn.Buffer(self.low.new_tensor([p or 0.0 for p in per_item("period", period, len(low))]))
+        self.period = nn.Buffer(self.low.new_tensor(each_period(period, len(low))))
         box_width = {"normalised": 1 / self.counts.to(self.low), "box": self.span**0, "si": self.span / self.counts}
         self.box_width = nn.Buffer(box_width[units])  # in local coordinates
 

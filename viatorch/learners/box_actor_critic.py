@@ -13,6 +13,7 @@ from viatorch.jit import Compilable, clip, rule
 from viatorch.learners.box_features import BoxFeatures
 from viatorch.learners.local_actor_critic import Rate
 from viatorch.learners.local_models import DAMPING
+from viatorch.learners.quadratic import pair_products
 from viatorch.learners.replay import ReplayMemory
 
 MAX_WEIGHTS = 2**24
@@ -167,9 +168,5 @@ class BoxActorCritic(Compilable):
     @rule
     def value(self, code: Tensor) -> float:
         """The critic's estimate. It leaves the critic's inputs, the products of all pairs of inputs, in `products`."""
-        k = 0
-        for i in range(1, len(code)):
-            for j in range(1, i + 1):
-                self.products[k] = float(code[i]) * float(code[j])
-                k += 1
+        pair_products(code[1:], self.products)
         return float(torch.dot(self.critic[int(code[0])], self.products))

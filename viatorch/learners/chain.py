@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from viatorch.checks import Count, Period, Positive, checked, per_item
+from viatorch.checks import Count, Period, Positive, checked, each_period
 from viatorch.jit import Compilable, rule, wrap
 
 
@@ -34,7 +34,7 @@ class ViaPointChain(Compilable):
         super().__init__()
         self.features, self.dimensions, self.via_points, self.interval = features, dimensions, via_points, interval
         links, situation, choice = via_points + 1, features + dimensions, 3 * dimensions
-        periods = [p or 0.0 for p in per_item("period", period, features)]
+        periods = each_period(period, features)
         self.period = nn.Buffer(torch.tensor(periods, dtype=torch.float64), persistent=False)
         self.durations = nn.Parameter(self.period.new_full((links,), interval), requires_grad=False)
         self.expected = nn.Parameter(self.period.new_zeros(links, situation), requires_grad=False)

@@ -12,6 +12,7 @@ from viatorch.checks import Count, Finite, NonNegative, Positive, Whole, checked
 from viatorch.jit import Compilable, clip, rule
 from viatorch.learners.local_features import LocalFeatures
 from viatorch.learners.local_models import LocalModels
+from viatorch.learners.quadratic import pair_products
 from viatorch.learners.replay import ReplayMemory
 
 Rate = Annotated[float, Field(ge=0, le=2)]  # where normalised LMS is stable
@@ -159,11 +160,8 @@ class LocalActorCritic(Compilable):
     @rule
     def value(self, code: Tensor) -> float:
         """The critic's estimate. It leaves the critic's inputs, the products of all pairs of inputs, in `products`."""
-        places, k = self.features.places, 0
-        for i in range(places, len(code)):
-            for j in range(places, i + 1):
-                self.products[k] = float(code[i]) * float(code[j])
-                k += 1
+        places = self.features.places
+        pair_products(code[places:], self.products)
         return self.net.predict(code[:places], self.critic_row, self.products)
 
     @rule

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from viatorch.checks import Count, Period, Positive, checked, per_item, require_features
+from viatorch.checks import Count, Period, Positive, checked, each_period, require_features
 from viatorch.jit import Compilable, clip, inline, kernel
+from viatorch.learners.quadratic import pair_products
 
 MAX_INPUTS = 16  # features and actions together: a fit takes time in proportion to the fourth power
 HUGE = 1e6  # a prediction that runs away stops here, and stays finite
@@ -25,7 +26,7 @@ class QuadraticModel(Compilable):
         super().__init__()
         if features + actions > MAX_INPUTS:
             raise ValueError(f"features and actions should add up to at most {MAX_INPUTS}, not {features + actions}")
-        periods = [p or 0.0 for p in per_item("period", period, features)]
+        periods = each_period(period, features)
         self.features, self.actions = features, actions
         self.inputs = 1 + features + sum(p > 0 for p in periods) + actions
         terms = self.inputs * (self.inputs + 1) // 2
@@ -79,9 +80,7 @@ def _expand(state: np.ndarray, action: np.ndarray, period: np.ndarray, inputs: n
         else:
             inputs[n], n = state[i], n + 1
     inputs[n:].copy_(action)  # type: ignore[attr-defined]
-    for i in range(len(inputs)):
-        for j in range(i + 1):
-            terms[i * (i + 1) // 2 + j] = inputs[i] * inputs[j]
+    pair_products(inputs, terms)
 
 
 @kernel

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from viatorch.checks import Finite, Period, Whole, checked, per_item, require_features
+from viatorch.checks import Finite, Period, Whole, checked, each_period, per_item, require_features
 from viatorch.jit import Compilable, rule, wrap
 
 MAX_FEATURES = 100  # a quadratic model has half their square in weights, in every unit or box
@@ -42,7 +42,7 @@ class StateFrame(Compilable):
             raise ValueError(f"mirror_by should be a feature whose sign in mirror is -1, not {mirror_by}")
         self.mirrored, self.mirror_by = bool(mirror), mirror_by if mirror else 0
         self.span, self.signs = nn.Buffer(highs - lows, persistent=False), nn.Buffer(lows.new_tensor(signs))
-        self.period = nn.Buffer(lows.new_tensor([p or 0.0 for p in per_item("period", period, count)]))
+        self.period = nn.Buffer(lows.new_tensor(each_period(period, count)))
         self.origin = nn.Buffer((lows + highs) / 2 if goal is None else lows.new_tensor(per_item("goal", goal, count)))
 
     def fold(self, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from viatorch.checks import Count, Finite, Period, Positive, checked, per_item
+from viatorch.checks import Count, Finite, Period, Positive, checked, each_period, per_item
 from viatorch.jit import Compilable, operation, rule
 from viatorch.jit.functions import Operable
 
@@ -109,7 +109,7 @@ class Plant(Compilable):
                 raise ValueError(f"{name} should be above its low in each place, not {highs} against {lows}")
         if (test_steps := test_steps or horizon) is None:
             raise ValueError("test_steps is needed where there is no horizon")
-        periods = [p or 0.0 for p in per_item("period", period, len(low))]
+        periods = each_period(period, len(low))
         self.spec = PlantSpec(dt, low, high, periods, action_low, action_high)
         self.dt, self.horizon, self.test_steps, self.test_episodes = dt, horizon, test_steps, test_episodes
         self.threshold = threshold
