@@ -20,11 +20,11 @@ from timing import Row, seconds, show
 from torch.utils.tensorboard import SummaryWriter
 
 import viatorch
+from viatorch.agents.loop import DECISIONS, NEVER, STEPS
 from viatorch.experiment import figures
 from viatorch.experiment.board import Board
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.loop import DECISIONS, NEVER, STEPS
 from viatorch.experiment.run import Run
 from viatorch.experiment.training import make_runs, train_in_memory
 

@@ -8,9 +8,9 @@ import torch
 from support import AGENTS, assert_identical, kimura_episode, learned, miyamoto_trial, run_in, short
 
 import viatorch
+from viatorch.agents.loop import NEVER
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.loop import NEVER
 from viatorch.experiment.training import make_runs
 
 pytestmark = pytest.mark.parametrize("agent", [pytest.param(a, marks=pytest.mark.xdist_group(a[:6])) for a in AGENTS])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from viatorch.learners import LocalActorCritic, LocalFeatures, LocalModels
-from viatorch.learners.replay import ReplayMemory
+from viatorch.learners.replay.memory import ReplayMemory
 
 
 def vector(*values):

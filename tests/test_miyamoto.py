@@ -10,8 +10,8 @@ from support import run_in
 
 import viatorch
 from viatorch import MinimumJerk, Outcome, Planner, TDCritic, ViaPointActor
+from viatorch.agents.loop import Loop
 from viatorch.experiment.config import settings_for
-from viatorch.experiment.loop import Loop
 from viatorch.experiment.training import make_runs
 from viatorch.plants import Episode, MiyamotoCartPole
 

@@ -7,10 +7,10 @@ import zipfile
 
 from support import ROOT
 
-LAYERS = ["checks", "jit", "layers", "motion", "learners", "plants", "agents", "envs", "experiment"]
+LAYERS = ["checks", "jit", "kernels", "layers", "motion", "learners", "plants", "agents", "envs", "experiment"]
 
 
-def test_imports_only_point_down_and_only_jit_knows_numba():
+def test_imports_only_point_down_and_only_jit_and_the_kernels_know_numba():
     for rank, layer in enumerate(LAYERS):
         for path in [*(ROOT / "viatorch").glob(f"{layer}.py"), *(ROOT / "viatorch" / layer).rglob("*.py")]:
             nodes = list(ast.walk(ast.parse(path.read_bytes())))
@@ -18,7 +18,7 @@ def test_imports_only_point_down_and_only_jit_knows_numba():
             names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
             for top, *rest in (name.split(".") for name in names):
                 assert top != "viatorch" or LAYERS.index(rest[0]) <= rank, path
-                assert top not in ("numba", "llvmlite") or layer == "jit", path
+                assert top not in ("numba", "llvmlite") or layer in ("jit", "kernels"), path
 
 
 def test_importing_the_layers_loads_none_of_the_heavy_extras():

@@ -11,7 +11,7 @@ from viatorch.experiment.config import settings_for
 from viatorch.experiment.errors import ConfigError
 from viatorch.experiment.training import make_runs, train_in_memory
 from viatorch.learners import ChainOptimizer, QuadraticModel, ViaPointChain
-from viatorch.learners.least_squares import least_squares
+from viatorch.learners.model_based.least_squares import least_squares
 
 pytestmark = pytest.mark.xdist_group("via_point_smooth")
 

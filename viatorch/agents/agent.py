@@ -1,19 +1,13 @@
-"""What every agent is, and the controller that drives a plant with one."""
+"""What every agent is."""
 
-import copy
-from typing import Any, Literal
-
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from viatorch.checks import checked
+from viatorch.agents.controller import Controller, Engine
 from viatorch.jit import Compilable, is_vector, rule, wrap
 from viatorch.layers.agsbf import AGSBF
 from viatorch.plants import Outcome, PlantSpec
-
-Engine = Literal["compiled", "eager"]
 
 
 class Agent(Compilable):
@@ -25,6 +19,8 @@ class Agent(Compilable):
     A noise-free episode passes `rng=None` and never calls `learn`. Whatever changes must live in a parameter or a
     buffer, so that a run can be saved after any sample.
     """
+
+    compiles = True  # false for an agent whose methods are any torch code: it always runs eagerly
 
     def __init__(self, plant: PlantSpec) -> None:
         super().__init__()
@@ -57,6 +53,10 @@ class Agent(Compilable):
         self.notes[0] += 1
         self.notes[1] += abs(td)
         self.notes[2] += abs(noise)
+
+    def noted(self) -> dict[str, float]:
+        """The count of `note`s so far, and their sums."""
+        return dict(zip(("updates", "td_error", "noise"), self.notes.tolist(), strict=True))
 
     @rule
     def mark(self, marks: Tensor) -> None:
@@ -97,43 +97,6 @@ class Agent(Compilable):
         self.observe(self.wrapped)
         self.act(self.wrapped, None)
 
-    def controller(self, engine: Engine = "compiled") -> "Controller":
+    def controller(self, engine: Engine = "compiled") -> Controller:
         """A noise-free controller that learns nothing, on a copy of the agent as it is now."""
         return Controller(self, engine)
-
-
-class Controller:
-    """Call `reset()` at the start of each episode, and then `action = control(state)` once a plant sample."""
-
-    @checked
-    def __init__(self, agent: Agent, engine: Engine = "compiled") -> None:
-        self.__setstate__((copy.deepcopy(agent).cpu(), engine))
-        self.reset()
-        self(np.add(agent.plant.low, agent.plant.high) / 2)  # compile now, not inside the caller's loop
-        self.reset()
-
-    def __getstate__(self) -> tuple[Agent, Engine]:
-        """A copy has an agent of its own, even through `multiprocessing`, and binds its own code to that."""
-        return copy.deepcopy(self._agent), self._engine
-
-    def __setstate__(self, state: tuple[Agent, Engine]) -> None:
-        self._agent, self._engine = agent, engine = state
-        plant = agent.plant
-        self._state, self._dtype = np.zeros(plant.features), np.dtype(plant.action_dtype)
-        self._action = agent.action.numpy().reshape(-1 if plant.action_shape is None else plant.action_shape)
-        self._input = self._state if engine == "compiled" else torch.from_numpy(self._state)
-        self._reset, self._respond = (
-            agent.compiled(name).frozen() if engine == "compiled" else getattr(agent, name)
-            for name in ("reset", "respond")
-        )
-
-    def reset(self) -> None:
-        self._reset()
-
-    def __call__(self, state: Any) -> np.ndarray:
-        state = np.asarray(state.detach().cpu() if isinstance(state, Tensor) else state)
-        if state.size != self._state.size:
-            raise ValueError(f"state should have shape {self._state.shape}, not {state.shape}")
-        self._state[:] = state.ravel()
-        self._respond(self._input)
-        return self._action.astype(self._dtype)

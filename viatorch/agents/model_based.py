@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from viatorch.agents.agent import Agent
 from viatorch.checks import Count, NonNegative, checked
 from viatorch.jit import clip, rule
+from viatorch.kernels import quintic
 from viatorch.learners import ChainOptimizer, QuadraticModel, ViaPointChain
 from viatorch.motion.planner import ACCELERATION, VELOCITY, Planner
 from viatorch.plants import Outcome, PlantSpec
@@ -71,11 +72,11 @@ class ModelBasedAgent(Agent):
             choice, n = self.chain.choice, planner.dimensions
             for i in range(n):
                 ramp = 0.0 if rng is None else self.noise * rng.standard_normal()
-                velocity = float(planner.motion[VELOCITY, i])
+                distance, velocity = quintic.ramp(float(planner.motion[VELOCITY, i]), 0.0, ramp, t)
                 planner.aim(
                     i,
-                    velocity * t + float(choice[i]) + ramp * t * t / 6,
-                    velocity + float(choice[n + i]) + ramp * t / 2,
+                    distance + float(choice[i]),
+                    velocity + float(choice[n + i]),
                     clip(float(choice[2 * n + i]) + ramp, float(planner.low[i]), float(planner.high[i])),
                 )
         planner.advance(self.action)

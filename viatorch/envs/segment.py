@@ -3,17 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from viatorch.jit import clip, quintic, rule
-from viatorch.motion.planner import ACCELERATION, POSITION, VELOCITY, Drives, Planner
+from viatorch.jit import clip, rule
+from viatorch.motion.planner import Drives, Planner
 
 ROUNDING = 1e-9  # a curve that ends on a bound may pass it by this much, and not count as clipped
 
 
 class SegmentPlanner(Planner):
     """A planner whose via-points are values of the action that it drives, scaled to [-1, 1].
-
-    The derivatives below the driven one are left free, so they take the values with the least jerk: a position is a
-    quintic between via-points, a velocity a cubic, and an acceleration a straight line.
 
     `play` fills one row a sample of `samples` (the scaled action), `states` (the driven quantity and, if they can
     be other than zero at a via-point, its derivatives) and `clipped` (whether anything has been so far).
@@ -46,9 +43,10 @@ class SegmentPlanner(Planner):
             clipped |= abs(float(action[i])) > 1
             action[i] = clip(float(action[i]), -1.0, 1.0)
         last = len(action) - size  # without a tentative via-point, this one stands in and is not used
-        t1, t2 = self.begin(self.duration(float(action[size - 1]))), self.duration(float(action[last + size - 1]))
+        self.begin(self.duration(float(action[size - 1])))
+        t2 = self.duration(float(action[last + size - 1])) if self.looks_ahead else 0.0
         for i in range(self.dimensions):
-            self.head_for(i, float(action[i]), t1, float(action[last + i]), t2)
+            self.head_for(i, float(action[i]), float(action[last + i]), t2)
         count = int(self.clock[1])
         for k in range(count):
             clipped |= self.advance(self.samples[k])
@@ -59,26 +57,6 @@ class SegmentPlanner(Planner):
     @rule
     def duration(self, scaled: float) -> float:
         return min(self.shortest + (scaled + 1) / 2 * (self.longest - self.shortest), self.longest)
-
-    @rule
-    def head_for(self, i: int, via: float, t1: float, beyond: float, t2: float) -> None:
-        """Reach `via` after t1: to stay there, or as if to go on and stay at `beyond` after t2 more (eqs 5 and 7)."""
-        for free in range(self.order):
-            self.motion[free, i] = 0.0  # it has no effect on the action, and would drift without limit
-        x0, v0, a0 = float(self.motion[POSITION, i]), float(self.motion[VELOCITY, i]), float(self.motion[2, i])
-        v1 = a1 = 0.0
-        if self.order == POSITION:
-            if self.looks_ahead:
-                v1, a1 = quintic.via_point(v0, a0, via - x0, t1, beyond - via, t2)
-            self.aim(i, via - x0, v1, a1)
-            return
-        if self.order == ACCELERATION:
-            v1, a1 = t1 * (a0 + via) / 2, via
-        else:
-            v1 = via
-            if self.looks_ahead:  # the acceleration at which the jerk is continuous
-                a1 = (3 * (via - v0) / t1**2 + 3 * (beyond - via) / t2**2 - a0 / t1) / (2 / t1 + 2 / t2)
-        self.aim(i, t1 * (v0 + v1) / 2 + t1 * t1 * (a0 - a1) / 12, v1, a1)  # the distance that a cubic velocity covers
 
     @rule
     def show(self, state: Tensor) -> None:

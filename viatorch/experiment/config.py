@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from viatorch.agents.agent import Engine
+from viatorch.agents.controller import Engine
 from viatorch.checks import Count, NonNegative, Whole, convert
 from viatorch.experiment.build import build
 from viatorch.experiment.errors import ConfigError

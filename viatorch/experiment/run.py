@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from viatorch.agents import Agent
+from viatorch.agents.loop import AGE, BUMPS, DECISIONS, GOALS, NEVER, STEPS, TRIALS, Loop
 from viatorch.experiment import checkpoint
 from viatorch.experiment.config import Settings
 from viatorch.experiment.errors import FolderError
-from viatorch.experiment.loop import AGE, BUMPS, DECISIONS, GOALS, NEVER, STEPS, TRIALS, Loop
 from viatorch.jit import CompileError
 from viatorch.plants import Episode, Plant, PlantError
 
@@ -169,7 +169,7 @@ class Run:
     def _log_point(self) -> dict[str, float]:
         """The check's result, and means over the training since the last point."""
         counts = self.counts[[STEPS, TRIALS, DECISIONS, GOALS, BUMPS]].tolist()
-        totals = counts + self.loop.rewards.tolist() + self.agent.notes.tolist()
+        totals = counts + self.loop.rewards.tolist() + [*self.agent.noted().values()]
         steps, trials, decisions, goals, bumps, reward, returns, updates, td, noise = np.subtract(totals, self.totals)
         self.totals = totals
         with np.errstate(all="ignore"):  # a mean over nothing is NaN, and is left out of the curves

@@ -1,4 +1,4 @@
-"""The bridge from module methods to machine code, and the tuned kernels: the only code that knows Numba."""
+"""The bridge from module methods to machine code."""
 
 from viatorch.jit.bridge import Compilable, CompileError, rule
 from viatorch.jit.functions import inline, is_plain, kernel, operation

@@ -65,10 +65,10 @@ def for_any_types(compiled: Callable[..., Any]) -> Callable[..., Any]:
 def kernel(function: Any, *, cache: bool = True, **options: Any) -> Any:
     """Compile a function of arrays and numbers on its first call. It releases the GIL.
 
-    Numba's cache watches one file, so the entry is named after the source of the whole package.
+    Numba's cache watches one file, so the entry is named after all the source that it could reach.
     """
     entry = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
-    entry.__qualname__ = f"{function.__qualname__}.{_source_stamp()}"
+    entry.__qualname__ = f"{function.__qualname__}.{_source_stamp(function.__module__.startswith('viatorch.kernels.'))}"
     dispatcher = numba.njit(entry, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     if cache:
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
@@ -77,8 +77,11 @@ def kernel(function: Any, *, cache: bool = True, **options: Any) -> Any:
 
 
 @functools.cache
-def _source_stamp() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+def _source_stamp(is_kernel: bool) -> str:
+    """Imports point down, so a kernel reaches only the bridge and other kernels. No experiment is compiled."""
+    folders = [f for f in Path(__file__).parents[1].iterdir() if f.name != "experiment"]
+    reached = [f for f in folders if f.name in ("jit", "kernels") or not is_kernel]
+    sources = sorted(source for folder in reached for source in folder.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
 
 

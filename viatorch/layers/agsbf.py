@@ -8,7 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from viatorch.checks import Count, NonNegative, Period, Positive, checked, each_period, per_item, require_features
-from viatorch.jit import gaussian, is_plain, rule
+from viatorch.jit import is_plain, rule
+from viatorch.kernels import gaussian
 from viatorch.layers.gaussian_units import GaussianUnits
 
 Radius = Positive | list[Positive]

@@ -6,8 +6,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from viatorch.jit import Compilable, gaussian, operation, rule
-from viatorch.jit.gaussian import BLOCK, coordinate, sparse_add_, sparse_basis, sparse_dot
+from viatorch.jit import Compilable, operation, rule
+from viatorch.kernels import gaussian
+from viatorch.kernels.gaussian import BLOCK, coordinate, sparse_add_, sparse_basis, sparse_dot
 from viatorch.layers.growth import mark_resized, resize_
 
 

@@ -10,8 +10,8 @@ import math
 import torch
 from torch import Tensor
 
-from viatorch.jit import quintic
-from viatorch.jit.spline import BISECTIONS
+from viatorch.kernels import quintic
+from viatorch.kernels.spline import BISECTIONS
 from viatorch.layers.tridiagonal import solve_tridiagonal
 
 # A time this share past the end is the end, rounded: the sum of the durations depends on who adds them up.

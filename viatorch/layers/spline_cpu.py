@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, library
 from torch.autograd import forward_ad
 
-from viatorch.jit import spline as kernels
+from viatorch.kernels import spline as kernels
 from viatorch.layers import spline
 
 Gradients = tuple[Tensor, Tensor, Tensor]

@@ -1,17 +1,17 @@
 """Critics, actors and local controllers: the TD and LMS rules."""
 
-from viatorch.learners.actor import PerturbedActor, ViaPointActor
-from viatorch.learners.box_actor_critic import BoxActorCritic
-from viatorch.learners.box_critic import BoxCritic
-from viatorch.learners.box_features import BoxFeatures
-from viatorch.learners.chain import ViaPointChain
-from viatorch.learners.chain_optimizer import ChainOptimizer
-from viatorch.learners.critic import TDCritic
-from viatorch.learners.local_actor_critic import LocalActorCritic
-from viatorch.learners.local_features import LocalFeatures
-from viatorch.learners.local_linear import LocalLinearGaussian
-from viatorch.learners.local_models import LocalModels
-from viatorch.learners.model import QuadraticModel
+from viatorch.learners.kimura.box_critic import BoxCritic
+from viatorch.learners.kimura.local_linear import LocalLinearGaussian
+from viatorch.learners.miyamoto.actor import PerturbedActor, ViaPointActor
+from viatorch.learners.miyamoto.critic import TDCritic
+from viatorch.learners.model_based.chain import ViaPointChain
+from viatorch.learners.model_based.chain_optimizer import ChainOptimizer
+from viatorch.learners.model_based.model import QuadraticModel
+from viatorch.learners.replay.box_actor_critic import BoxActorCritic
+from viatorch.learners.replay.box_features import BoxFeatures
+from viatorch.learners.replay.local_actor_critic import LocalActorCritic
+from viatorch.learners.replay.local_features import LocalFeatures
+from viatorch.learners.replay.local_models import LocalModels
 
 __all__ = [
     "BoxActorCritic",

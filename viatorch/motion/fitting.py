@@ -1,7 +1,7 @@
 """From a recorded movement to a few via-points.
 
 Via-points sit at the times of samples: `knots` are indices of samples. `controls` are the B-spline control points of
-`viatorch.jit.bspline`, one for each knot; the first and last stay on the first and last target.
+`viatorch.kernels.bspline`, one for each knot; the first and last stay on the first and last target.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from viatorch.checks import Positive, convert, require_finite
-from viatorch.jit.bspline import refit
+from viatorch.kernels.bspline import refit
 from viatorch.layers.arguments import Values, as_tensors, read_numbers
 from viatorch.layers.minimum_jerk import MinimumJerk, MinimumJerkPath
 from viatorch.motion.recording import Array, Samples, add_guards, merge_repeats

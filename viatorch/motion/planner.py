@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Positive, checked, per_item
-from viatorch.jit import Compilable, clip, quintic, rule
+from viatorch.jit import Compilable, clip, rule
+from viatorch.kernels import quintic
 
 Drives = Literal["position", "velocity", "acceleration"]
 POSITION, VELOCITY, ACCELERATION = range(3)
@@ -86,8 +87,29 @@ class Planner(Compilable):
         value to the new one, with a gap that shrinks as the cube of the time left.
         """
         t, v0, a0 = int(self.clock[1]) * self.dt, float(self.motion[VELOCITY, i]), float(self.motion[ACCELERATION, i])
-        distance = t * (v0 + t * (0.2 * a0 + 0.3 * acceleration))
-        self.aim(i, distance, v0 + t * (a0 + 3 * acceleration) / 4, acceleration)
+        distance, velocity = quintic.glide(v0, a0, acceleration, t)
+        self.aim(i, distance, velocity, acceleration)
+
+    @rule
+    def head_for(self, i: int, via: float, beyond: float, t2: float) -> None:
+        """`aim` so that the driven quantity ends at `via`: to stay, or as if to go on and stay at `beyond` after t2.
+
+        The derivatives below the driven one are left free, so they take the values with the least jerk: a position is
+        a quintic between via-points, a velocity a cubic, and an acceleration a straight line. A `t2` of 0 is to stay.
+        """
+        for free in range(self.order):
+            self.motion[free, i] = 0.0  # it has no effect on the action, and would drift without limit
+        x0, v0, a0 = float(self.motion[POSITION, i]), float(self.motion[VELOCITY, i]), float(self.motion[2, i])
+        t1 = int(self.clock[1]) * self.dt
+        if self.order == POSITION:
+            v1, a1 = quintic.via_point(v0, a0, via - x0, t1, beyond - via, t2) if t2 else (0.0, 0.0)  # eqs 5 and 7
+            self.aim(i, via - x0, v1, a1)
+        elif self.order == VELOCITY:
+            a1 = quintic.via_velocity(v0, a0, via, t1, beyond, t2) if t2 else 0.0
+            self.aim(i, quintic.free_distance(v0, a0, via, a1, t1), via, a1)
+        else:
+            distance, v1 = quintic.ramp(v0, a0, via, t1)
+            self.aim(i, distance, v1, via)
 
     @rule
     def plan(self, via: Tensor, tentative: Tensor) -> None:

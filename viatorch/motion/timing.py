@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from viatorch.jit import quintic
+from viatorch.kernels import quintic
 from viatorch.layers import spline, spline_cpu
 from viatorch.layers.arguments import Values, as_tensors, broadcast, require_points, require_positive
 from viatorch.layers.tridiagonal import solve_tridiagonal

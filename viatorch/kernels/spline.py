@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from viatorch.jit import quintic
 from viatorch.jit.functions import REORDER, inline, kernel
+from viatorch.kernels import quintic
 
 Array = np.ndarray
 Row = tuple[float, float, float, float, float, float]

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, NonNegative, Positive, Whole, checked
 from viatorch.jit import Compilable, clip, rule
-from viatorch.learners.local_features import LocalFeatures
-from viatorch.learners.local_models import LocalModels
-from viatorch.learners.quadratic import pair_products
-from viatorch.learners.replay import ReplayMemory
+from viatorch.kernels.quadratic import pair_products
+from viatorch.learners.replay.local_features import LocalFeatures
+from viatorch.learners.replay.local_models import LocalModels
+from viatorch.learners.replay.memory import ReplayMemory
 
 Rate = Annotated[float, Field(ge=0, le=2)]  # where normalised LMS is stable
 

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, Fraction, NonNegative, Positive, Whole, checked
 from viatorch.jit import Compilable, clip, rule
-from viatorch.learners.box_features import BoxFeatures
-from viatorch.learners.local_actor_critic import Rate
-from viatorch.learners.local_models import DAMPING
-from viatorch.learners.quadratic import pair_products
-from viatorch.learners.replay import ReplayMemory
+from viatorch.kernels.quadratic import pair_products
+from viatorch.learners.replay.box_features import BoxFeatures
+from viatorch.learners.replay.local_actor_critic import Rate
+from viatorch.learners.replay.local_models import DAMPING
+from viatorch.learners.replay.memory import ReplayMemory
 
 MAX_WEIGHTS = 2**24
 LEAST, GREATEST = range(2)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from viatorch.checks import Count, Finite, Period, Positive, Whole, checked
 from viatorch.jit import rule
 from viatorch.layers.box_grid import BoxGrid
-from viatorch.learners.state_frame import StateFrame
+from viatorch.learners.replay.state_frame import StateFrame
 
 
 class BoxFeatures(StateFrame):

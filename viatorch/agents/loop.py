@@ -9,7 +9,8 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from viatorch.agents.agent import Agent, Engine
+from viatorch.agents.agent import Agent
+from viatorch.agents.controller import Engine
 from viatorch.jit import Compilable, is_vector, rule
 from viatorch.plants import Episode, Outcome, Plant, PlantError
 
@@ -35,7 +36,7 @@ class Loop(Compilable):
         super().__init__()
         agent.require_sizes(state=(plant.spec.features, agent.plant.features))
         agent.require_sizes(action=(plant.spec.actions, agent.plant.actions))
-        self.agent, self.plant, self.engine = agent, plant, engine
+        self.agent, self.plant, self.engine = agent, plant, engine if agent.compiles else "eager"
         self.horizon, self.restart_at_bump = min(plant.horizon or NEVER, restart_after or NEVER), restart_at_bump
         self.counts = nn.Buffer(torch.zeros(6, dtype=torch.long))
         self.rewards = nn.Buffer(torch.zeros(2, dtype=torch.float64))  # the sum of all, and of finished episodes'

@@ -15,7 +15,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from viatorch.jit.functions import inline, kernel, operation
-from viatorch.jit.lanes import (
+from viatorch.jit.ops import clip
+from viatorch.kernels.lanes import (
     WIDTH,
     full,
     keep_below,
@@ -27,7 +28,6 @@ from viatorch.jit.lanes import (
     times_power_of_two,
     total,
 )
-from viatorch.jit.ops import clip
 
 BLOCK = WIDTH
 NEAR = 1.05  # with the papers' a_min, a network keeps a unit within this squared distance of its inputs

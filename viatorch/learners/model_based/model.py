@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from viatorch.checks import Count, Period, Positive, checked, each_period, require_features
 from viatorch.jit import Compilable, clip, inline, kernel
-from viatorch.learners.quadratic import pair_products
+from viatorch.kernels.quadratic import pair_products
 
 MAX_INPUTS = 16  # features and actions together: a fit takes time in proportion to the fourth power
 HUGE = 1e6  # a prediction that runs away stops here, and stays finite

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from viatorch.jit import rule
-from viatorch.jit.gaussian import sparse_add_, sparse_dot
+from viatorch.kernels.gaussian import sparse_add_, sparse_dot
 from viatorch.layers.agsbf import AGSBF
 
 DAMPING = 1e-4  # bounds a normalised step where all the inputs vanish

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from viatorch.checks import Count, Finite, Positive, checked, per_item
 from viatorch.jit import Compilable
 from viatorch.layers.minimum_jerk import MinimumJerk, MinimumJerkPath
-from viatorch.learners.chain import ViaPointChain
-from viatorch.learners.least_squares import least_squares, linearize
-from viatorch.learners.model import QuadraticModel
+from viatorch.learners.model_based.chain import ViaPointChain
+from viatorch.learners.model_based.least_squares import least_squares, linearize
+from viatorch.learners.model_based.model import QuadraticModel
 
 HOLD_LINKS = 100  # how far the regulator at the goal looks ahead
 FEWEST_SAMPLES = 3  # between via-points: fewer do not tell a choice's three numbers apart

@@ -76,3 +76,31 @@ def via_point(v0: Value, a0: Value, d1: Value, t1: Value, d2: Value, t2: Value) 
     vv, va, aa = stiffness(t1, t2)
     determinant = vv * aa - va * va
     return (va * jerk - aa * snap) / determinant, (va * snap - vv * jerk) / determinant
+
+
+# Where a via-point leaves something free, the least jerk makes the quintic's matching derivatives vanish.
+
+
+@inline
+def glide(v0: Value, a0: Value, a1: Value, duration: Value) -> tuple[Value, Value]:
+    """Distance and end velocity, where both are free: the curve arrives with no jerk or snap."""
+    return duration * (v0 + duration * (0.2 * a0 + 0.3 * a1)), v0 + duration * (a0 + 3 * a1) / 4
+
+
+@inline
+def ramp(v0: Value, a0: Value, a1: Value, duration: Value) -> tuple[Value, Value]:
+    """Distance and end velocity, where the acceleration runs straight from `a0` to `a1`."""
+    v1 = v0 + duration * (a0 + a1) / 2
+    return free_distance(v0, a0, v1, a1, duration), v1
+
+
+@inline
+def free_distance(v0: Value, a0: Value, v1: Value, a1: Value, duration: Value) -> Value:
+    """The distance with the least jerk, for which the velocity is a cubic."""
+    return duration * (v0 + v1) / 2 + duration * duration * (a0 - a1) / 12
+
+
+@inline
+def via_velocity(v0: Value, a0: Value, v1: Value, t1: Value, v2: Value, t2: Value) -> Value:
+    """The acceleration at which such a velocity passes `v1` after `t1`, and then comes to stay at `v2` after `t2`."""
+    return (3 * (v1 - v0) / t1**2 + 3 * (v2 - v1) / t2**2 - a0 / t1) / (2 / t1 + 2 / t2)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from viatorch.checks import Finite, Period, Whole, checked, per_item
 from viatorch.jit import rule
 from viatorch.layers.agsbf import Radius
-from viatorch.learners.state_frame import StateFrame
+from viatorch.learners.replay.state_frame import StateFrame
 
 
 class LocalFeatures(StateFrame):

@@ -1,0 +1,1 @@
+"""The tuned maths, compiled: Gaussians, quintics and splines."""

@@ -1,0 +1,1 @@
+"""The critic and the actors of Miyamoto et al. 2004."""

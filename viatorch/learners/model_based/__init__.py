@@ -1,0 +1,1 @@
+"""A chain of via-points, optimised on a learned model."""

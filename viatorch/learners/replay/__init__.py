@@ -1,0 +1,1 @@
+"""The tuned actor-critic: local linear models that learn from replayed decisions."""
