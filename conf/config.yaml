@@ -48,6 +48,7 @@ hydra:
         fixed_interval    its baseline, which decides every agent.interval samples
         kimura            Kimura & Kobayashi 1999: boxes with local linear controllers; also kimura_6x6
         q_learning        its baseline; also q_learning_12x6
+        via_point_auto    needs no settings and no ranges, and finds its own timing
         via_point_fast    tuned to need few plant steps
         via_point_smooth  tuned for the least jerk
         kimura_fast       tuned to need few plant steps

@@ -1,6 +1,8 @@
 """What several test files need: runs from overrides, and the command in this process or in another."""
 
+import functools
 import math
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -17,6 +19,7 @@ from viatorch.plants import KimuraCartPole
 
 ROOT = Path(__file__).parents[1]
 AGENTS = sorted(path.stem for path in (ROOT / "conf" / "agent").glob("*.yaml"))
+QUICK = {}  # by agent: overrides with which a slow one starts to learn within a short run
 
 
 def run_in(folder, agent, *overrides, resume=False):
@@ -25,9 +28,16 @@ def run_in(folder, agent, *overrides, resume=False):
     return RunFolder(folder).read_summary()
 
 
+@functools.cache
+def compiles(agent):
+    return pkgutil.resolve_name(settings_for(agent).agent["_target_"]).compiles
+
+
 def short(agent):
-    """A length that takes a fraction of a second."""
-    return "trials=30" if settings_for(agent).trials else "steps=20000"
+    """The overrides of a run that takes about a second at most."""
+    if not compiles(agent):
+        return "env=miyamoto", "steps=300", "log_every=1e9", "check_every=null", *QUICK.get(agent, ())
+    return ("trials=30",) if settings_for(agent).trials else ("steps=20000",)
 
 
 def start(*arguments, **options):

@@ -3,7 +3,7 @@ import re
 
 import pytest
 import torch
-from support import AGENTS, ROOT, command
+from support import AGENTS, ROOT, command, compiles
 
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.errors import ConfigError
@@ -35,8 +35,8 @@ def test_the_kimura_recipes_keep_every_constant_of_the_paper(name, boxes, lr):
     assert agent.grid.span.tolist() == [6, 20, 2 * math.pi, 20]
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-def test_a_recipe_is_built_in_float64(agent):
+@pytest.mark.parametrize("agent", list(filter(compiles, AGENTS)))
+def test_a_compiled_recipe_is_built_in_float64(agent):
     tensors = [*(loop := build(agent).loop).parameters(), *loop.buffers()]
     assert {tensor.dtype for tensor in tensors if tensor.is_floating_point()} == {torch.float64}
 

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import AGENTS, assert_identical, kimura_episode, learned, miyamoto_trial, run_in, short
+from support import AGENTS, assert_identical, compiles, kimura_episode, learned, miyamoto_trial, run_in, short
 
 import viatorch
 from viatorch.agents.loop import NEVER
@@ -22,6 +22,8 @@ def train_for(run, steps):
 
 
 def test_both_engines_agree(agent):
+    if not compiles(agent):
+        pytest.skip("it has one engine")
     runs = [make_runs(settings_for(agent, f"engine={e}", "num_runs=1"), None)[0] for e in ("compiled", "eager")]
     for run in runs:
         train_for(run, 1500)
@@ -31,8 +33,8 @@ def test_both_engines_agree(agent):
 
 
 def test_one_seed_gives_one_result(agent, tmp_path):
-    alone = run_in(tmp_path / "alone", agent, short(agent), "seed=4", "num_runs=1", "threads=1", "log_every=1e9")
-    among = run_in(tmp_path / "among", agent, short(agent), "seed=3", "num_runs=2", "threads=2")
+    alone = run_in(tmp_path / "alone", agent, *short(agent), "seed=4", "num_runs=1", "threads=1", "log_every=1e9")
+    among = run_in(tmp_path / "among", agent, *short(agent), "seed=3", "num_runs=2", "threads=2")
     a, b, other = (
         learned(tmp_path / p)
         for p in ("alone/checkpoints/seed_4.pt", *(f"among/checkpoints/seed_{s}.pt" for s in (4, 3)))
@@ -43,8 +45,8 @@ def test_one_seed_gives_one_result(agent, tmp_path):
 
 
 def test_a_loaded_controller_scores_what_the_summary_says(agent, tmp_path):
-    summary = run_in(tmp_path, agent, short(agent), "num_runs=2")
-    episode = miyamoto_trial if settings_for(agent).trials else kimura_episode
+    summary = run_in(tmp_path, agent, *short(agent), "num_runs=2")
+    episode = miyamoto_trial if "Miyamoto" in settings_for(agent, *short(agent)).env["_target_"] else kimura_episode
     for run in summary["runs"]:
         control = viatorch.load(tmp_path, seed=run["seed"]).controller()
         for _ in range(2):
@@ -54,7 +56,7 @@ def test_a_loaded_controller_scores_what_the_summary_says(agent, tmp_path):
 
 def test_a_run_stopped_at_any_sample_resumes_bit_for_bit(agent, tmp_path):
     """The whole run is on a worker thread and the pieces on this one, which must not matter either."""
-    job = agent, short(agent), "num_runs=1", "log_every=1e9", "check_every=null"
+    job = agent, *short(agent), "num_runs=1", "log_every=1e9", "check_every=null"
     settings = settings_for(*job)
     whole, pieces = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "pieces")
     pieces.path.mkdir()

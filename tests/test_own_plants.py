@@ -12,6 +12,7 @@ import torch
 from support import AGENTS, assert_identical, learned, run_in
 
 import viatorch
+from viatorch.envs import GymPlant
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.errors import ConfigError, RunError
 from viatorch.experiment.folder import RunFolder
@@ -101,7 +102,7 @@ def test_a_failing_environment_stops_the_run_and_the_agent_is_saved(fault, messa
 def test_unbounded_and_unsupported_spaces_say_what_to_set():
     env = Reach()
     env.observation_space = gym.spaces.Box(np.array([-1, -np.inf]), np.array([1, np.inf]), dtype=np.float64)
-    with pytest.raises(ConfigError, match=r"unbounded at \[1\]: set env.low and env.high"):
+    with pytest.raises(ConfigError, match=r"unbounded at \[1\]: set env.low and env.high.*via_point_auto"):
         viatorch.train(env, "kimura")
     bounds = {"env.low": [None, -3], "env.high": [None, 3], "env.max_episode_steps": 5}
     assert viatorch.train(env, "kimura", steps=10, overrides=bounds).agent.plant.high == [1, 3]
@@ -109,6 +110,48 @@ def test_unbounded_and_unsupported_spaces_say_what_to_set():
         settings_for("kimura", "env=gym", "env.id=MountainCar-v0")
     with pytest.raises(ConfigError, match="env.id 'Pendlum-v1' cannot be made"):
         settings_for("kimura", "env=gym", "env.id=Pendlum-v1")
+
+
+class Nested(gym.ObservationWrapper):
+    """Reach, seen through every kind of space that flattens, with keys out of order."""
+
+    def __init__(self, limit=2.0):
+        super().__init__(gym.make("tests/Reach-v0"))
+        box, spaces = gym.spaces.Box(-limit, limit, (1,), np.float64), gym.spaces
+        rest = spaces.Tuple([spaces.Discrete(2, start=1), box, spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)])
+        self.observation_space = spaces.Dict([("z", box), ("a", rest)])
+
+    def observation(self, point):
+        return {"a": (1 + int(point[0, 0] > 0), point[1], np.array([1, 2]), np.int8([0, 1])), "z": point[0]}
+
+
+def test_nested_observations_are_flattened_as_gymnasium_does_also_after_load(tmp_path):
+    options = {"steps": 200, "figures": False, "overrides": {"env.test_episodes": 2}}
+    nested = viatorch.train(env := Nested(), "kimura", folder=tmp_path, **options)
+    flat = viatorch.train(gym.wrappers.FlattenObservation(Nested()), "kimura", **options)
+    assert_identical(nested.agent.state_dict(), flat.agent.state_dict())
+    control, (seen, _) = viatorch.load(tmp_path).controller(), env.reset(seed=0)
+    assert np.array_equal(control(seen), flat.agent.controller()(gym.spaces.flatten(env.observation_space, seen)))
+    for bad in {"z": seen["z"]}, seen | {"z": np.zeros(2)}, seen | {"a": (0, *seen["a"][1:])}, None:
+        with pytest.raises(ValueError, match="does not fit the observation space"):
+            control(bad)
+
+
+class Alternating(viatorch.Agent):
+    compiles = False
+
+    def act(self, state, rng):
+        self.action[0] = 0.5 if self.action[0] <= 0 else -0.5
+        self.action[1] = 4.0
+        return bool(self.action[0] > 0)
+
+
+def test_an_agent_that_needs_no_ranges_takes_an_unbounded_space_and_its_smoothness_is_reported():
+    plant = GymPlant(Nested(np.inf), test_episodes=2)
+    assert plant.spec.high[:4] == [math.inf, 1, 1, math.inf]
+    trained = viatorch.train(plant, Alternating(plant.spec), steps=20)
+    assert (trained.summary["action_change"], trained.summary["interval"]) == (math.sqrt(1 / 2), 2)
+    assert trained.agent.controller()(plant.env.reset()[0]).shape == (1, 2)
 
 
 class FrozenCritic(viatorch.BoxCritic):

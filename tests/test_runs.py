@@ -43,7 +43,7 @@ def test_a_run_folder_holds_everything(tmp_path):
     assert summary.keys() == {"format", "agent", "train_seconds", "train_cpu_seconds", "runs"}
     assert list(summary["runs"][0]) == [
         *("seed", "steps", "decisions", "score", "solved", "bumps"),
-        *("first_success_steps", "swing_jerk", "peak_jerk", "balance_jerk"),
+        *("first_success_steps", "swing_jerk", "peak_jerk", "balance_jerk", "action_change", "interval"),
     ]
     assert {path.name for path in (tmp_path / "figures").iterdir()} == {
         "learning_curves.png",

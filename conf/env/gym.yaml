@@ -1,5 +1,5 @@
 # @package _global_
-# Any Gymnasium environment with box spaces: env=gym env.id=Pendulum-v1
+# Any Gymnasium environment whose actions are a box: env=gym env.id=Pendulum-v1
 defaults:
   - own
   - _self_

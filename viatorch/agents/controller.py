@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from viatorch.checks import checked
+from viatorch.plants.observations import reader
 
 Engine = Literal["compiled", "eager"]
 
@@ -19,7 +19,7 @@ class Controller:
     def __init__(self, agent: Any, engine: Engine = "compiled") -> None:
         self.__setstate__((copy.deepcopy(agent).cpu(), engine if agent.compiles else "eager"))
         self.reset()
-        self(np.add(agent.plant.low, agent.plant.high) / 2)  # compile now, not inside the caller's loop
+        self(np.clip(0.0, agent.plant.low, agent.plant.high))  # compile now, not inside the caller's loop
         self.reset()
 
     def __getstate__(self) -> tuple[Any, Engine]:
@@ -31,6 +31,7 @@ class Controller:
         plant = agent.plant
         self._state, self._dtype = np.zeros(plant.features), np.dtype(plant.action_dtype)
         self._action = agent.action.numpy().reshape(-1 if plant.action_shape is None else plant.action_shape)
+        self._read = reader(plant.observation, plant.features)
         self._input = self._state if engine == "compiled" else torch.from_numpy(self._state)
         self._reset, self._respond = (
             agent.compiled(name).frozen() if engine == "compiled" else getattr(agent, name)
@@ -41,9 +42,6 @@ class Controller:
         self._reset()
 
     def __call__(self, state: Any) -> np.ndarray:
-        state = np.asarray(state.detach().cpu() if isinstance(state, Tensor) else state)
-        if state.size != self._state.size:
-            raise ValueError(f"state should have shape {self._state.shape}, not {state.shape}")
-        self._state[:] = state.ravel()
+        self._state[:] = self._read(state)
         self._respond(self._input)
         return self._action.astype(self._dtype)

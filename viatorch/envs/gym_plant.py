@@ -14,6 +14,7 @@ from viatorch.checks import Count, Finite, Period, Positive, checked, per_item
 from viatorch.jit import rule
 from viatorch.jit.callback import Callback, address_of, call_back
 from viatorch.plants import Outcome, Plant, PlantError
+from viatorch.plants.observations import layout_of, reader
 
 Bounds = Finite | list[Finite | None] | None
 STEP = -1  # any other request is the seed of a reset
@@ -22,7 +23,7 @@ LONGEST_EPISODE = 100_000
 
 
 class GymPlant(Plant):
-    """An environment with box spaces, flattened. The compiled loop calls back into Python for each of its steps.
+    """An environment, with its spaces flattened. The compiled loop calls back into Python for each of its steps.
 
     Each episode's seed comes from the run's generator, so a run can be resumed exactly from between two episodes.
 
@@ -53,8 +54,14 @@ class GymPlant(Plant):
             env = gym.make(id, max_episode_steps, **(kwargs or {})) if isinstance(id, str) else id
         except (gym.error.Error, ImportError) as error:
             raise ValueError(f"id {id!r} cannot be made: {error}") from error
-        lows, highs = _bounds(env.observation_space, "observation", "", low, high)
-        action_lows, action_highs = _bounds(env.action_space, "action", "action_", action_low, action_high)
+        space: Any = env.action_space
+        if not isinstance(space, gym.spaces.Box) or np.dtype(space.dtype).kind != "f":
+            raise ValueError(f"the action space should be a Box of real numbers, not {space}")
+        layout = None if isinstance(env.observation_space, gym.spaces.Box) else layout_of(env.observation_space)
+        lows, highs = _bounds(gym.spaces.flatten_space(env.observation_space), "", low, high)
+        action_lows, action_highs = _bounds(space, "action_", action_low, action_high)
+        if not np.isfinite([action_lows, action_highs]).all():
+            raise ValueError("the action space is unbounded: set env.action_low and env.action_high to its usual range")
         horizon = max_episode_steps or (env.spec.max_episode_steps if env.spec else None)
         super().__init__(
             dt=dt,
@@ -69,8 +76,10 @@ class GymPlant(Plant):
             threshold=env.spec.reward_threshold if env.spec else None,
         )
         self.env: Any = env
-        space: Any = env.action_space
-        self.spec = dataclasses.replace(self.spec, action_shape=list(space.shape), action_dtype=space.dtype.name)
+        self.spec = dataclasses.replace(
+            self.spec, action_shape=list(space.shape), action_dtype=space.dtype.name, observation=layout
+        )
+        self._read = reader(layout, len(lows))
         self.command = torch.zeros(len(action_lows), dtype=torch.float64)
         self.reply = torch.zeros(3, dtype=torch.float64)  # reward, terminated, truncated
         self.lowest, self.highest = (torch.tensor(bound, dtype=torch.float64) for bound in (action_lows, action_highs))
@@ -102,24 +111,16 @@ class GymPlant(Plant):
                 reply[:1] = reward
             else:
                 seen, _ = self.env.reset(seed=request)
-            state[:] = np.asarray(seen).reshape(state.shape)
+            state[:] = self._read(seen)
         except BaseException as error:  # it cannot cross compiled code: the rule raises in its place
             self.failure = error
             return False
         return True
 
 
-def _bounds(space: gym.Space, what: str, prefix: str, low: Bounds, high: Bounds) -> list[list[float]]:
-    if not isinstance(space, gym.spaces.Box) or (what == "action" and space.dtype.kind != "f"):  # type: ignore[union-attr]
-        advice = "wrap it in gymnasium.wrappers.FlattenObservation" if what == "observation" else "choose another"
-        raise ValueError(f"the {what} space should be a Box of real numbers, not {space}: {advice}")
+def _bounds(box: Any, prefix: str, low: Bounds, high: Bounds) -> list[list[float]]:
     bounds = []
-    for name, given, own in (prefix + "low", low, space.low), (prefix + "high", high, space.high):
-        pairs = zip(per_item(name, given, own.size), own.ravel().tolist(), strict=True)
-        bounds.append([float(mine if theirs is None else theirs) for theirs, mine in pairs])
-    if open_ := [i for i, pair in enumerate(zip(*bounds, strict=True)) if not math.hypot(*pair) < UNBOUNDED]:
-        raise ValueError(
-            f"the {what} space is unbounded at {open_}: set env.{prefix}low and env.{prefix}high to its usual range, "
-            f"as one number or a list of {len(bounds[0])} (null keeps a bound)"
-        )
+    for name, given, own in (prefix + "low", low, box.low), (prefix + "high", high, box.high):
+        own = [float(x) if abs(x) < UNBOUNDED else math.copysign(math.inf, x) for x in own.ravel().tolist()]
+        bounds.append([x if new is None else new for new, x in zip(per_item(name, given, len(own)), own, strict=True)])
     return bounds

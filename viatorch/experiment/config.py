@@ -106,6 +106,11 @@ def settle(config: DictConfig, agent_name: str, overridden: Collection[str], pla
     values = resolved(config)
     del values["plant"]
     settings = Settings.check({"agent_name": agent_name, **values})
+    if any(re.search(r"\binf\b", str(value)) for value in flatten(settings.agent).values()):  # from a missing range?
+        try:
+            plant.spec.require_ranges()
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
     if settings.trials and plant.resumable and not (plant.horizon or settings.restart_after):
         raise ConfigError("trials does not apply to a continuing task: set steps")
     points, multiple = (100 if plant.resumable else 10), settings.check_every or 1  # tests in Python are slow

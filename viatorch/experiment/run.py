@@ -68,7 +68,7 @@ class Run:
     def compile(self) -> None:
         self.loop.call("train_until")(0, 0, self.rng)
         self.agent.warm_up()
-        if self.plant.resumable:
+        if self.plant.resumable and self.loop.engine == "compiled":
             try:
                 self.tester.play(np.random.default_rng(0))
             except CompileError:
@@ -158,7 +158,7 @@ class Run:
         verdict = {name: np.asarray(value).tolist() for name, value in self.plant.judge(episodes).items()}
         if not {"score", "solved"} <= verdict.keys():
             raise ValueError(f"the plant's judge should give a score and solved, not only {list(verdict)}")
-        verdict |= {"bumps": sum(int(episode.bump.sum()) for episode in episodes)}
+        verdict |= {"bumps": sum(int(episode.bump.sum()) for episode in episodes)} | _smoothness(episodes, self.plant)
         with self.lock:
             first = self.verdict["first_success_steps"] or (int(self.counts[STEPS]) if verdict["solved"] else None)
             self.checked_at, self.verdict = mark, verdict | {"first_success_steps": first}
@@ -212,7 +212,7 @@ class Run:
             self.saved_at = time.monotonic()
 
     def restore(self, state: dict[str, Any]) -> None:
-        if state["seed"] != self.seed or state["recipe"] != self._recipe():
+        if state["seed"] != self.seed or _without_layout(state["recipe"]) != _without_layout(self._recipe()):
             raise FolderError(f"{self.path} is from another run: its seed, agent or env differs from config.yaml")
         self.agent.load_state_dict(state["agent"])
         self.plant.load_state_dict(state["plant"])
@@ -225,6 +225,22 @@ class Run:
 
     def _recipe(self) -> dict[str, Any]:
         return {"agent": self.settings.agent, "env": self.settings.env}
+
+
+def _without_layout(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A recipe that was stored before plants had a layout has no such key."""
+    return recipe | {"agent": recipe["agent"] | {"plant": recipe["agent"].get("plant", {}) | {"observation": None}}}
+
+
+def _smoothness(episodes: list[Episode], plant: Plant) -> dict[str, float]:
+    """The RMS change of the action a sample, over half its range; and the samples a decision."""
+    half_range = np.subtract(plant.spec.action_high, plant.spec.action_low) / 2
+    changes = np.concatenate([np.diff(episode.actions, axis=0) for episode in episodes]) / half_range
+    decided = np.concatenate([episode.decided for episode in episodes])
+    return {
+        "action_change": math.sqrt(np.square(changes).sum() / max(changes.size, 1)),
+        "interval": len(decided) / max(int(decided.sum()), 1),
+    }
 
 
 _PLAIN_STATE = ("history", "totals", "checked_at", "verdict", "cpu_seconds", "seconds")

@@ -1,5 +1,6 @@
 """What every plant is: a state, a way to reset it and to step it, and a way to judge episodes."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,7 +39,10 @@ class Outcome(_Outcome, metaclass=Operable):
 
 @dataclass(frozen=True)
 class PlantSpec:
-    """All that an agent is told of a plant. A period of 0 means that the feature does not wrap."""
+    """All that an agent is told of a plant. A period of 0 means that the feature does not wrap.
+
+    `low` and `high` are infinite where a feature's range is not known.
+    """
 
     dt: float
     low: list[float]
@@ -46,8 +50,9 @@ class PlantSpec:
     period: list[float]
     action_low: list[float]
     action_high: list[float]
-    action_shape: list[int] | None = None  # these two are a Gymnasium environment's
+    action_shape: list[int] | None = None  # these three are a Gymnasium environment's
     action_dtype: str = "float64"
+    observation: dict[str, Any] | None = None  # the layout of a space that is not a box
 
     @property
     def features(self) -> int:
@@ -56,6 +61,15 @@ class PlantSpec:
     @property
     def actions(self) -> int:
         return len(self.action_low)
+
+    def require_ranges(self) -> None:
+        """For an agent that cannot do without them."""
+        if unbounded := [i for i in range(self.features) if math.isinf(self.high[i] - self.low[i])]:
+            raise ValueError(
+                f"this agent needs ranges, and the observation space is unbounded at {unbounded}: set env.low and "
+                f"env.high to its usual range, as one number or a list of {self.features} (null keeps a bound), or "
+                "use the agent via_point_auto, which needs none"
+            )
 
 
 @dataclass(frozen=True)
@@ -78,6 +92,7 @@ class Plant(Compilable):
 
     Args:
         low, high: the usual range of each feature of the state, from which agents take their radii and grids.
+            Only `via_point_auto` takes an infinite one.
         action_low, action_high: the range in which agents look for actions.
         horizon: the most samples in a training episode. None makes the task a continuing one.
         test_steps, test_episodes: the length and the number of the noise-free episodes that `judge` gets.
@@ -93,8 +108,8 @@ class Plant(Compilable):
         self,
         *,
         dt: Positive,
-        low: list[Finite],
-        high: list[Finite],
+        low: list[float],
+        high: list[float],
         action_low: list[Finite],
         action_high: list[Finite],
         period: Period = None,
@@ -105,7 +120,7 @@ class Plant(Compilable):
     ) -> None:
         super().__init__()
         for name, lows, highs in ("high", low, high), ("action_high", action_low, action_high):
-            if not lows or any(a >= b for a, b in zip(lows, per_item(name, highs, len(lows)), strict=True)):
+            if not lows or not all(a < b for a, b in zip(lows, per_item(name, highs, len(lows)), strict=True)):
                 raise ValueError(f"{name} should be above its low in each place, not {highs} against {lows}")
         if (test_steps := test_steps or horizon) is None:
             raise ValueError("test_steps is needed where there is no horizon")
