@@ -121,6 +121,25 @@ def test_inner_actions_and_observations_stay_in_their_spaces(drives, tentative, 
     assert any(info["clipped"] for *_, info in results) == tentative
 
 
+@pytest.mark.parametrize("dt", [1e-300, 1, 1e300])
+def test_no_unit_of_time_and_no_run_of_overshoots_makes_an_inner_action_nan(dt):
+    env = wrapped(tentative=True, dt=dt, max_duration=40 * dt)
+    for i, (via, beyond) in enumerate(np.random.default_rng(0).uniform(-1, 1, (100, 2))):
+        seen = env.step([via, (-1) ** i, beyond, (-1) ** i])[0]
+        assert env.unwrapped.actions[-1] == pytest.approx(via, abs=1e-6) and abs(seen[1:]).max() < 1e6
+
+
+def test_a_segment_never_outruns_its_buffers():
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        dt = 10 ** rng.uniform(-4, 2)
+        shortest, longest = np.sort(rng.integers(2, 12, 2)) / 2  # halves, where rounding is closest
+        env = wrapped(dt=dt, min_duration=shortest * dt, max_duration=longest * dt)
+        for duration, wanted in (-1e308, shortest), (1e308, longest):
+            assert abs(env.step([0, duration])[4]["plant_steps"] - wanted) <= 0.5
+            assert env._planner.clock[1] <= len(env._planner.samples)
+
+
 def test_an_action_outside_the_space_is_clipped_and_reported():
     env, action = wrapped(), np.array([7.0, 1e300])
     info = env.step(action)[4]
@@ -149,8 +168,18 @@ def test_a_dictionary_of_observations_is_flattened():
     assert seen.tolist() == [2, 0, 1, 0.5] and seen in env.observation_space
 
 
+def test_without_flattening_the_planners_state_is_one_more_key():
+    space = Dict(a=Box(0, 9, (1,), np.float64), b=Discrete(2))
+    keyed = gym.wrappers.TransformObservation(Probe(), lambda seen: {"a": seen, "b": 1}, space)
+    for inner, expected in (keyed, {"a": [2], "b": 1}), (Probe(), {"observation": [2]}):
+        env = wrapped(inner, flatten=False)
+        seen = env.step([0.5, lasting(2)])[0]
+        assert seen == expected | {"planner": [0.5]} and seen in env.observation_space
+
+
 @pytest.mark.parametrize(
-    ("action", "message"), [([math.nan, 0], "not finite"), ([0, math.inf], "not finite"), ([0], r"shape \(2,\)")]
+    ("action", "message"),
+    [([math.nan, 0], "not finite"), ([0, math.inf], "not finite"), ([0], r"shape \(2,\)"), ([10**400, 0], "numbers")],
 )
 def test_a_bad_action_is_refused_before_any_step(action, message):
     env = wrapped()
@@ -166,6 +195,7 @@ def test_a_bad_action_is_refused_before_any_step(action, message):
         (Probe(Box(0, 3, (1,), int)), {}, "action space should be a Box of real"),
         (Probe(Box(-np.inf, 1, (2,))), {}, r"unbounded at \[0, 1\]: set low and high"),
         (Probe(observation_space=Sequence(Discrete(2))), {}, "observation space should flatten"),
+        (Probe(observation_space=Dict(planner=Discrete(2))), {"flatten": False}, "already has the key 'planner'"),
         (None, {"high": 2}, "^low should be below high, and both within"),
         (None, {"low": [0, 0]}, "^low should be one value or 1"),
         (None, {"gamma": 1.1}, "^gamma"),

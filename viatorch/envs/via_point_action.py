@@ -16,6 +16,8 @@ from viatorch.envs.segment import SegmentPlanner
 from viatorch.motion.planner import Drives
 
 MOST_NUMBERS = 10**7  # in the inner actions of the longest segment
+FASTEST = 100.0  # a cap on the scaled curve's derivatives a step, far above those of any curve within the limits
+KEY = "planner"  # of the planner's state, in a Dict
 
 
 class _Compiled(NamedTuple):
@@ -26,6 +28,7 @@ class _Compiled(NamedTuple):
     samples: np.ndarray
     states: np.ndarray
     clipped: np.ndarray
+    motion: np.ndarray
 
 
 class ViaPointAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -47,6 +50,8 @@ class ViaPointAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
         low, high: what -1 and 1 stand for in a via-point, and the limits of the inner action; by default its space's.
         start: the inner action at which the curve starts, as a function of the episode's first observation. By
             default it is zero, or as near as the limits allow.
+        flatten: if false, the observation is a Dict: the inner one with the key `planner` added. Any other inner
+            observation goes under the key `observation`.
     """
 
     @checked
@@ -63,6 +68,7 @@ class ViaPointAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
         low: Finite | list[Finite] | None = None,
         high: Finite | list[Finite] | None = None,
         start: Callable[[Any], Any] | None = None,
+        flatten: bool = True,
     ) -> None:
         gym.utils.RecordConstructorArgs.__init__(
             self,
@@ -75,9 +81,10 @@ class ViaPointAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
             low=low,
             high=high,
             start=start,
+            flatten=flatten,
         )
         gym.Wrapper.__init__(self, env)
-        self.gamma, self._start = gamma, start
+        self.gamma, self._start, self._flatten = gamma, start, flatten
         self._low, self._high = _limits(env.action_space, low, high)
         self._centre, self._radius = (self._high + self._low) / 2, (self._high - self._low) / 2
         self._inner_shape, self._inner_type = (-1, *env.action_space.shape), env.action_space.dtype  # type: ignore[misc]
@@ -93,39 +100,68 @@ class ViaPointAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
             )
         if tentative and drives == "acceleration":
             raise ValueError("tentative has no effect on an acceleration, which runs straight to each via-point")
-        self._planner = SegmentPlanner(dimensions, dt, drives, shortest, longest, tentative)
+        # The curve's shape does not depend on the unit of time. In steps, no power of a duration can overflow.
+        self._planner = SegmentPlanner(dimensions, 1.0, drives, shortest / dt, longest / dt, tentative)
         self._size = (dimensions + 1) * (1 + tentative)
         self.action_space = spaces.Box(-1.0, 1.0, (self._size,))
-        self.observation_space = _extended(env.observation_space, self._planner.states.shape[1], tentative)
+        bound = np.full(self._planner.states.shape[1], np.inf if tentative else 1.0, np.float32)
+        self.observation_space = (_flat if flatten else _keyed)(env.observation_space, bound)
+        self._has_goals = not flatten and "achieved_goal" in getattr(env.observation_space, "spaces", ())
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         seen, info = self.env.reset(seed=seed, options=options)
         start = read_action(self._start(seen), len(self._low), "start(observation)") if self._start else 0.0
         self._compiled.rest_at((np.clip(start, self._low, self._high) - self._centre) / self._radius)
         return self._observe(seen, 0), info
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         planner, step, gamma = self._compiled, self.env.step, self.gamma
         count = planner.play(read_action(action, self._size))
         inner = np.minimum(np.maximum(planner.samples[:count] * self._radius + self._centre, self._low), self._high)
-        steps, total, discount = 0, 0.0, 1.0
+        steps, total, discount, goals = 0, 0.0, 1.0, []
         for sample in inner.astype(self._inner_type).reshape(self._inner_shape):
             seen, reward, terminated, truncated, info = step(sample)
             steps, total, discount = steps + 1, total + discount * float(reward), discount * gamma
+            if self._has_goals:
+                goals.append(np.array(seen["achieved_goal"]))
             if terminated or truncated:
                 break
         info = {**info, "plant_steps": steps, "discount": discount, "clipped": bool(planner.clipped[steps - 1])}
+        if info["clipped"]:  # short and long tentative segments in turn would overshoot more and more, up to NaN
+            planner.motion.clip(-FASTEST, FASTEST, out=planner.motion)
+        if goals:
+            info["achieved_goals"] = tuple(goals)  # a vector environment would stack an array, whose length varies
         return self._observe(seen, steps - 1), total, terminated, truncated, info
 
-    def _observe(self, seen: Any, row: int) -> np.ndarray:
-        parts: Any = spaces.flatten(self._inner_observations, seen), self._compiled.states[row]
-        return np.concatenate(parts, dtype=self.observation_space.dtype)
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        """What an action, or each of a batch, would have earned in a goal environment, with this goal.
+
+        That is the discounted sum over `info["achieved_goals"]`. Without them, the action counts as one step.
+        """
+        if isinstance(info, dict):
+            return self.compute_reward([achieved_goal], [desired_goal], [info])[0]
+        passed = [each.get("achieved_goals", [goal]) for each, goal in zip(info, achieved_goal, strict=True)]
+        owner = np.repeat(np.arange(len(passed)), [len(goals) for goals in passed])
+        achieved = np.reshape([goal for goals in passed for goal in goals], (-1, *np.shape(achieved_goal)[1:]))
+        inner = self.env.get_wrapper_attr("compute_reward")
+        rewards = np.ravel(inner(achieved, np.asarray(desired_goal)[owner], np.array(info)[owner]))
+        discounts = np.cumprod([1.0] + [self.gamma] * max(map(len, passed)))  # as `step` rounds them
+        return np.bincount(owner, discounts[np.arange(len(owner)) - np.searchsorted(owner, owner)] * rewards)
+
+    def _observe(self, seen: Any, row: int) -> Any:
+        state = self._compiled.states[row]
+        if self._flatten:
+            parts: Any = spaces.flatten(self._inner_observations, seen), state
+            return np.concatenate(parts, dtype=self.observation_space.dtype)
+        keyed = seen if isinstance(self._inner_observations, spaces.Dict) else {"observation": seen}
+        return {**keyed, KEY: state.astype(np.float32)}
 
     @functools.cached_property
     def _compiled(self) -> _Compiled:
         planner = self._planner
         rest_at, play = planner.compiled("rest_at").frozen(), planner.compiled("play").frozen()
-        return _Compiled(rest_at, play, planner.samples.numpy(), planner.states.numpy(), planner.clipped.numpy())
+        buffers = planner.samples, planner.states, planner.clipped, planner.motion
+        return _Compiled(rest_at, play, *(buffer.numpy() for buffer in buffers))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets a planner of its own, even through `multiprocessing`, and binds its own code to that."""
@@ -149,11 +185,19 @@ def _limits(space: gym.Space, low: Any, high: Any) -> tuple[np.ndarray, np.ndarr
     return lows, highs
 
 
-def _extended(space: gym.Space, size: int, overshoots: bool) -> spaces.Box:
+def _flat(space: gym.Space, bound: np.ndarray) -> spaces.Box:
     """The inner observation space, flattened, and then the planner's state."""
     if not space.is_np_flattenable:
-        raise ValueError(f"the observation space should flatten to a vector, which {space} does not")
+        raise ValueError(f"the observation space should flatten, which {space} does not: set flatten=False")
     flat: Any = spaces.flatten_space(space)
-    dtype, bound = np.result_type(flat.dtype, np.float32), np.full(size, np.inf if overshoots else 1.0)
+    dtype = np.result_type(flat.dtype, np.float32)
     low, high = np.concatenate([flat.low, -bound], dtype=dtype), np.concatenate([flat.high, bound], dtype=dtype)
     return spaces.Box(low, high, dtype=dtype.type)
+
+
+def _keyed(space: gym.Space, bound: np.ndarray) -> spaces.Dict:
+    """The inner observation space as a Dict, with one more key for the planner's state."""
+    parts = space.spaces if isinstance(space, spaces.Dict) else {"observation": space}
+    if KEY in parts:
+        raise ValueError(f"the observation space already has the key {KEY!r}, which flatten=False adds")
+    return spaces.Dict([*parts.items(), (KEY, spaces.Box(-bound, bound))])
