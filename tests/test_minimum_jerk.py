@@ -175,7 +175,10 @@ def test_end_conditions_can_bring_the_batch_shape(engine):
 @pytest.mark.parametrize("limits", [(1, None, None), (None, [2, 9], None), (None, None, 1e5), (3, 5, [[2], [900]])])
 def test_within_keeps_the_curve_and_touches_the_tightest_limit(limits):
     rng = np.random.default_rng(0)
-    path = layer.plan(rng.normal(size=(2, 5, 2)), rng.uniform(0.5, 1, (2, 4)), *rng.normal(size=(4, 2)))
+    path = layer.plan(
+        rng.normal(size=(2, 5, 2)),
+        rng.uniform(0.5, 1, (2, 4)),
+    )
     retimed, phase = path.within(*limits), torch.linspace(0, 1, 20_001, dtype=torch.float64)
     t = phase * retimed.duration[:, None]
     assert_close(retimed(t), path(phase * path.duration[:, None]))
@@ -184,11 +187,78 @@ def test_within_keeps_the_curve_and_touches_the_tightest_limit(limits):
     assert (load <= 1 + 1e-12).all() and (load > 1 - 1e-4).all()
 
 
-def test_arrays_and_lists_follow_the_tensors_or_else_are_float64():
-    points = [[0], [1]]
-    assert layer(points, [1], [0.5]).dtype == torch.float64
-    assert layer(np.float32(points), [1], np.linspace(0, 1, 3)[::-1]).dtype == torch.float32
-    assert layer(np.array(points), (1,), torch.tensor([0.5])).dtype == torch.float32
+@pytest.mark.parametrize("seed", range(12))
+def test_within_keeps_the_end_conditions_at_the_fastest_pace_that_can(seed):
+    points, durations, ends = random_path(seed % 4)
+    rng = np.random.default_rng(seed)
+    ends, limits = ends * rng.uniform(0, 0.5), rng.uniform([0.5, 1, 2], [2, 4, 20])
+    paces = np.geomspace(0.1, 100, 400)
+    trials = layer.plan(points, paces[:, None] * durations, *ends)
+    legal = np.all([trials.peak(k + 1).amax(-1).numpy() <= limits[k] for k in range(3)], 0)
+    if not legal.any():
+        with pytest.raises(ValueError, match="over its limit in dimension . at every pace"):
+            layer.plan(points, durations, *ends).within(*limits)
+        return
+    path = layer.plan(points, durations, *ends).within(*limits)
+    assert paces[legal.argmax() - 1] < path.duration / durations.sum() <= paces[legal.argmax()]
+    assert max(path.peak(k + 1).max().item() / limits[k] for k in range(3)) == pytest.approx(1, abs=2e-12)
+    t = np.linspace(0, path.duration.item(), 50)
+    assert_near(path(t, 1), oracle(points, path.durations, ends)(t, 1), 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_within_can_start_on_its_limit_but_not_above_it(dtype):
+    path = layer.plan(torch.tensor([[0, 0], [1, 1]], dtype=dtype), [1], torch.tensor([0, 0.8], dtype=dtype))
+    assert path.within(0.8).peak(1).tolist() == pytest.approx([0.8, 0.8], rel=1e-6)
+    with pytest.raises(ValueError, match="^velocity is over its limit in dimension 1 "):
+        path.within(0.79)
+
+
+@pytest.mark.parametrize("start", [None, 1e-9])
+def test_an_infinite_limit_is_no_limit(start):
+    path = layer.plan([[0, 0], [1, 5]], [1.0], start)
+    assert path.within([1, math.inf], math.inf).duration.item() == pytest.approx(1.875)
+    assert path.within(math.inf).duration == 1
+    assert path.within(1e3, math.inf).duration.item() == pytest.approx(5 * 1.875e-3)
+
+
+def test_results_have_the_dtype_of_the_points_and_no_argument_is_rounded():
+    metres = [[500000.12, 5400000.10], [500000.30, 5400000.22]]
+    for points in (metres, np.array(metres), list(np.array(metres)), torch.tensor(metres, dtype=torch.float64)):
+        assert_close(layer(points, torch.ones(1), torch.arange(2.0)).tolist(), metres, rtol=0, atol=1e-9)
+    for points in (np.float32([[0], [0], [1]]), torch.tensor([[0.0], [0], [1]])):
+        late = layer.plan(points, [1e8 + 1, 1])(np.array([1e8 + 1, 1e8 + 2]))
+        assert late.dtype == torch.float32 and late[:, 0].tolist() == pytest.approx([0, 1], abs=1e-6)
+    assert layer.plan([[0], [1]], [0.3], end_velocity=2)(torch.tensor(0.3), 1).item() == pytest.approx(2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_path_never_changes(dtype):
+    def described(path):
+        retimed = path.within(9)
+        return [path.points, path.durations, path.times, path.duration, path(0.3), path.jerk_cost(), retimed.points]
+
+    arguments = [torch.tensor(x, dtype=dtype) for x in ([[0], [1], [0.5]], [1, 2], [0.5])]
+    path = layer.plan(*arguments)
+    before = copy.deepcopy(described(path))
+    for tensor in arguments + described(path):
+        tensor.mul_(3).resize_(0)
+    assert_close(described(path), before, rtol=0, atol=0)
+    with pytest.raises(AttributeError):
+        path.points = before[0]
+
+
+def test_the_kernels_refuse_shapes_that_disagree():
+    def ones(*shape):
+        return torch.ones(shape, dtype=torch.float64)
+
+    for call in (
+        lambda: spline_cpu.solve(ones(9, 2), ones(3), ones(4, 2)),
+        lambda: spline_cpu.evaluate(ones(2, 6, 2), ones(9), ones(5), 0, 0.0, torch.float64),
+        lambda: spline_cpu.locate_peak(ones(9, 6, 2), ones(3), 0),
+    ):
+        with pytest.raises(ValueError, match="do not agree"):
+            call()
 
 
 def test_a_path_survives_copying_and_pickling():
@@ -214,6 +284,8 @@ def test_a_bad_duration_is_refused_by_its_segment(bad):
         ("points", torch.full((3, 2), math.nan)),
         ("points", [[0, 1], [2]]),
         ("points", np.zeros((3, 2), complex)),
+        ("points", [torch.zeros(2), torch.zeros(3)]),
+        ("points", np.ma.masked_equal(np.eye(3), 1)),
         ("durations", torch.ones(3)),
         ("durations", 1.0),
         ("durations", None),

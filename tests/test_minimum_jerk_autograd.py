@@ -5,7 +5,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
-from viatorch import MinimumJerk
+from viatorch import MinimumJerk, optimize_timing
 from viatorch.layers import spline
 
 layer = MinimumJerk()
@@ -46,7 +46,7 @@ def test_samples_pass_gradcheck_to_second_order(count):
 @pytest.mark.parametrize("count", [2, 4])
 def test_cost_peaks_and_limits_pass_gradcheck_to_second_order(count):
     points, durations, _, *ends = inputs(count, ())
-    arguments = points, durations, torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True), *ends
+    arguments = points, durations, torch.tensor([3.0, 4.0], dtype=torch.float64, requires_grad=True), *ends
     assert gradcheck(summaries, arguments, fast_mode=True, check_forward_ad=True)
     assert gradgradcheck(summaries, arguments, fast_mode=True)
 
@@ -81,6 +81,11 @@ def test_vmap_equals_a_batch():
     assert_close(
         torch.vmap(summaries)(points, durations, ends[0] ** 2)[1], summaries(points[1], durations[1], ends[0][1] ** 2)
     )
+    limits = torch.full_like(ends[0], 5)
+    assert_close(
+        torch.vmap(summaries)(points, durations, limits, *ends)[1],
+        summaries(points[1], durations[1], limits[1], *(end[1] for end in ends)),
+    )
     each = torch.vmap(torch.func.grad(loss, 1))(*arguments)
     assert_close(each, torch.autograd.grad(loss(*arguments), durations)[0])
 
@@ -110,17 +115,63 @@ def test_compile_takes_the_layer_as_one_graph_and_still_refuses_a_bad_duration()
         compiled(arguments[0], (-arguments[1]).detach().requires_grad_(), *arguments[2:])
 
 
-def test_export_holds_only_torchs_own_operators():
-    arguments = tuple(tensor.detach() for tensor in inputs(3)[:3])
-    exported = torch.export.export(layer, arguments)
+def test_export_holds_only_torchs_own_operators_and_takes_any_batch():
+    def arguments(batch):
+        points, durations, t = (tensor.detach() for tensor in inputs(3, (batch,))[:3])
+        return points, durations, t[0]
+
+    batch = {0: torch.export.Dim("batch")}
+    exported = torch.export.export(layer, arguments(4), dynamic_shapes=(batch, batch, None))
     assert "viatorch" not in str(exported.graph)
-    assert_close(exported.module()(*arguments), layer(*arguments))
+    for size in (1, 3, 6):
+        assert_close(exported.module()(*arguments(size)), layer(*arguments(size)))
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (0, 5), (3, 0), (2, 12)])
+def test_padding_by_an_end_keeps_the_gradient(before, after):
+    def gradient(before, after, dtype):
+        points = torch.tensor([[0, 0], [0.4, 0.5], [1, 0.2], [1.3, 0.9]], dtype=dtype, requires_grad=True)
+        padded = points[[0] * before + [0, 1, 2, 3] + [3] * after]
+        path = layer.plan(padded, optimize_timing(padded, 2.0))
+        (path(torch.linspace(0, 2, 50)).square().mean() + path.jerk_cost().log()).backward()
+        return points.grad.double()
+
+    assert_close(gradient(before, after, torch.float32), gradient(0, 0, torch.float64), rtol=0.01, atol=1e-3)
+
+
+def test_lists_of_tensors_keep_their_gradients():
+    def listed(points, durations, t, velocity):
+        path = layer.plan([points[0], [points[1, 0], 0.5], points[2]], [durations[0], 1], [velocity[0], 0])
+        return path.within([9 + velocity[1], 9])([t[1], 0.1])
+
+    assert gradcheck(listed, inputs(3, ())[:4], fast_mode=True)
+
+
+def everything(points):
+    path = layer.plan(points, optimize_timing(points, 2), [0.1, 0.2]).within([3, 4])
+    return path([0.1, 0.2]), path.jerk_cost(), path.peak(1), layer(points, [1, 2], 0.5)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.device("meta"), lambda: torch.autocast("cpu")])
+def test_the_callers_modes_change_nothing(mode):
+    points = inputs(3, dtype=torch.float32)[0]
+    with mode():
+        results = everything(points)
+    assert_close(results, everything(points))
+
+
+def test_autocast_takes_half_precision_as_float32():
+    points = inputs(3, dtype=torch.bfloat16)[0]
+    with torch.autocast("cpu"):
+        results = everything(points)
+    assert_close(results, everything(points.float()))
+    assert torch.autograd.grad(results[1].sum(), points)[0].any()
 
 
 def test_the_definition_makes_no_tensor_off_its_device():
     points, durations, t, *ends = (tensor.to("meta") for tensor in inputs(6))
     coefficients = spline.solve(points, durations, torch.stack(ends, -2))
-    values = spline.evaluate(coefficients, points[..., 0], t, 1)
+    values = spline.evaluate(coefficients, points[..., 0], t, 1, 0.0, t.dtype)
     assert values.is_meta and spline.jerk_terms(coefficients, durations).is_meta
     assert spline.peak(coefficients, durations, 1, *spline.locate_peak(coefficients, durations, 1)).is_meta
 
@@ -129,7 +180,7 @@ def test_the_definition_makes_no_tensor_off_its_device():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_cuda_equals_the_cpu(dtype):
     def results(points, durations, t, *ends):
-        retimed = layer.plan(points, durations, *ends).within(1.0, [2.0, 3.0])
+        retimed = layer.plan(points, durations, *ends).within(9.0, [20.0, 30.0])
         gradients = torch.autograd.grad(loss(points, durations, t, *ends), (points, durations, t, *ends))
         return sample(points, durations, t, *ends), retimed([0.5]), retimed.peak(0), *gradients
 

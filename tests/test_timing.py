@@ -41,6 +41,13 @@ def test_thousands_of_via_points_reach_a_stationary_timing():
     assert_close(durations.grad, torch.full_like(durations, -5))  # no segment gains more from time than another
 
 
+def test_many_dimensions_have_the_timing_of_the_few_that_they_span():
+    generator = torch.Generator().manual_seed(0)
+    points = torch.randn(20, 2, dtype=torch.float64, generator=generator)
+    basis = torch.linalg.qr(torch.randn(5000, 2, dtype=torch.float64, generator=generator)).Q
+    assert_close(optimize_timing(points @ basis.T, 1), optimize_timing(points, 1))
+
+
 def test_a_batch_equals_its_items_whatever_their_scale():
     points = torch.randn(3, 5, 2, generator=torch.Generator().manual_seed(0))
     totals, scales = torch.tensor([[1.0], [30.0]]), torch.tensor([1e-20, 1.0, 1e20])

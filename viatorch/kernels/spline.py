@@ -1,6 +1,7 @@
 """CPU kernels for `viatorch.layers.spline`, which defines what they compute, and for its first derivatives.
 
-Every array has one batch dimension and is contiguous. Reals are float64, but for `t`, its samples and their gradients.
+Every array has one batch dimension and is contiguous. Reals are float64, but for samples and their gradients.
+Each kernel checks the shapes once, so that its loops need not.
 """
 
 from typing import Any
@@ -21,6 +22,12 @@ _FACTORS = np.array([quintic.derivative(order, 1.0, *np.eye(6)) for order in ran
 
 def _reordering_kernel(function: Any) -> Any:
     return kernel(function, cache=True, **REORDER)
+
+
+@inline
+def _require(agreed: bool) -> None:
+    if not agreed:
+        raise ValueError("the shapes of a path's tensors do not agree")
 
 
 @inline
@@ -61,6 +68,8 @@ def _eliminate(durations: Array, v: Array, a: Array, links: Array) -> None:
 @kernel
 def solve(points: Array, durations: Array, ends: Array, out: Array) -> None:
     batch, count, dims = points.shape
+    _require(count > 1 and durations.shape == (batch, count - 1) and ends.shape == (batch, 4, dims))
+    _require(out.shape == (batch, count - 1, 6, dims))
     slopes, v, a = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, dims))
     dv, da, links = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, 4))
     for b in range(batch):
@@ -113,6 +122,8 @@ def solve_backward(
 ) -> None:
     """The adjoint method: one more solve gives the multipliers `v` and `a` of the continuity equations."""
     batch, count, dims = grad_points.shape
+    _require(count > 1 and durations.shape == grad_durations.shape == (batch, count - 1))
+    _require(coefficients.shape == grad.shape == (batch, count - 1, 6, dims) and grad_ends.shape == (batch, 4, dims))
     v, a, links = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, 4))
     for b in range(batch):
         for k in range(count - 1):
@@ -169,6 +180,8 @@ def _next_run(times: Array, t: Array, first: int, grace: float, local: Array) ->
 @_reordering_kernel
 def evaluate(order: int, grace: float, coefficients: Array, times: Array, t: Array, out: Array) -> None:
     batch, samples, dims = out.shape
+    _require(times.shape[1] > 1 and coefficients.shape == (batch, times.shape[1] - 1, 6, dims))
+    _require(len(times) == batch and t.shape == (batch, samples))
     local = np.empty(samples)
     for b in range(batch):
         first = 0
@@ -196,6 +209,9 @@ def evaluate_backward(
     grad_t: Array,
 ) -> None:
     batch, samples, dims = grad.shape
+    _require(coefficients.shape == grad_coefficients.shape == (batch, times.shape[1] - 1, 6, dims))
+    _require(len(times) == batch and times.shape == grad_times.shape and t.shape == grad_t.shape == (batch, samples))
+    _require(times.shape[1] > 1 and 0 <= order <= 3)
     local, rates, by_dimension = np.empty(samples), np.empty(samples), np.empty((dims, samples))
     for b in range(batch):
         for sample in range(samples):  # so that the sums over samples read consecutive numbers, and vectorise
@@ -233,7 +249,9 @@ def evaluate_backward(
 
 @kernel
 def locate_peak(order: int, coefficients: Array, durations: Array, segments: Array, times: Array) -> None:
-    batch, count, _, dims = coefficients.shape
+    batch, count, width, dims = coefficients.shape
+    _require(durations.shape == (batch, count) and segments.shape == times.shape == (batch, dims))
+    _require(width == 6 and 0 <= order <= 3)
     edges = np.zeros(6)
     for b in range(batch):
         for d in range(dims):

@@ -1,5 +1,7 @@
 """The array arguments of the minimum-jerk functions: read, checked, and named in any error."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,38 +14,78 @@ Values = Any  # a tensor, an array, a nested list or a number
 
 
 def as_tensors(**arguments: Values) -> list[Tensor]:
-    """Tensors of one dtype, on one device: those of the first tensor given, which other tensors must match.
+    """Tensors on the device of the first tensor given, with nothing rounded.
 
-    Arrays, lists and numbers are converted. With no tensor to follow they become float64, unless the first is a
-    float32 array.
+    The first argument has the dtype that results should have: float32 if it was, and otherwise float64. The others
+    are as `as_tensor` gives them.
     """
-    leaders = [name for name, value in arguments.items() if isinstance(value, Tensor)]
-    leader = (leaders or list(arguments))[0]
-    like = arguments[leader] if leaders else read_numbers(leader, arguments[leader])
+    (leader, first), *others = arguments.items()
+    if isinstance(first, Tensor):
+        like = _autocast(first)
+    else:
+        devices = (device for value in arguments.values() if (device := _device_in(value)) is not None)
+        like = read_numbers(leader, first, next(devices, None))
     if like.dtype not in (torch.float32, torch.float64):
         raise ValueError(f"{leader} should be float32 or float64, not {like.dtype}")
-    return [as_tensor(name, value, like, leader) for name, value in arguments.items()]
+    return [like, *[as_tensor(name, value, like, leader) for name, value in others]]
 
 
 def as_tensor(name: str, value: Values, like: Tensor, leader: str) -> Tensor:
-    """A tensor with the dtype and device of `like`, which errors call `leader`."""
+    """A float32 or float64 tensor on the device of `like`, which errors call `leader`. Nothing is rounded.
+
+    What is a tensor already may not be wider than `like`, whose dtype the results have.
+    """
     if not isinstance(value, Tensor):
-        return read_numbers(name, value).to(like)
-    if value.dtype != like.dtype or value.device != like.device:
+        return read_numbers(name, value, like.device)
+    value = _autocast(value)
+    if value.dtype not in (like.dtype, torch.float32) or value.device != like.device:
         raise ValueError(f"{name} is {value.dtype} on {value.device}, but {leader} is {like.dtype} on {like.device}")
     return value
 
 
-def read_numbers(name: str, value: Values) -> Tensor:
-    """A copy of an array, a nested list or a number: float32 if it was, and otherwise float64."""
+def read_numbers(name: str, value: Values, device: torch.device | None = None) -> Tensor:
+    """A copy of an array, a nested list or a number: float32 if it was, and otherwise float64.
+
+    Tensors in a list keep their gradients.
+    """
     try:
+        if not torch.compiler.is_compiling() and np.ma.is_masked(value):
+            raise ValueError("some of its entries are masked")
+        if isinstance(value, list | tuple) and (own := _device_in(value)) is not None:
+            return _stack(value, device or own)
         if not hasattr(value, "__array__"):
-            return torch.tensor(value, dtype=torch.float64)
+            return torch.tensor(value, dtype=torch.float64, device=device)
         array = np.asarray(value)
         dtype = np.float32 if array.dtype == np.float32 else np.float64
-        return torch.from_numpy(array.astype(dtype, order="C", casting="same_kind"))
+        tensor = torch.from_numpy(array.astype(dtype, order="C", casting="same_kind"))
+        return tensor if device is None else tensor.to(device)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} should be a tensor, or an array or list of real numbers: {error}") from None
+
+
+def _device_in(value: Values) -> torch.device | None:
+    """The device of the first tensor or array in a nested list, or of a tensor."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            if not isinstance(item, float | int):
+                device = torch.device("cpu") if isinstance(item, np.ndarray) else _device_in(item)
+                if device is not None:
+                    return device
+    return value.device if isinstance(value, Tensor) else None
+
+
+def _stack(items: list[Values] | tuple[Values, ...], device: torch.device) -> Tensor:
+    rows = [_autocast(item) if isinstance(item, Tensor) else read_numbers("an item", item, device) for item in items]
+    if any(row.shape != rows[0].shape or row.device != device or row.is_complex() for row in rows):
+        raise ValueError(f"its items should be real, with one shape and on {device}")
+    narrow = all(row.dtype == torch.float32 for row in rows)
+    return torch.stack(rows if narrow else [row.double() for row in rows])
+
+
+def _autocast(tensor: Tensor) -> Tensor:
+    """Under autocast, half precision becomes float32, as it does for torch's own precise operations."""
+    half = tensor.dtype in (torch.float16, torch.bfloat16)
+    return tensor.float() if half and torch.is_autocast_enabled(tensor.device.type) else tensor
 
 
 def require_points(points: Tensor) -> None:
@@ -52,36 +94,44 @@ def require_points(points: Tensor) -> None:
     require_finite("points", points)
 
 
-def require_positive(name: str, tensor: Tensor, entry: str = "entry", least_share: float = 0.0) -> None:
+def require_positive(name: str, tensor: Tensor, entry: str = "entry", least_share: float = 0.0) -> float:
     """Refuse all but positive, finite values that are at least `least_share` of the largest in their row.
 
-    The error calls a place in a row `entry`.
+    The error calls a place in a row `entry`. Returns a share of the largest that no value is below.
     """
+    if not torch.compiler.is_compiling() and tensor.numel() > 0:
+        low, high = map(float, torch.func.debug_unwrap(tensor).detach().aminmax())  # vmap cannot branch on a value
+        if low > least_share * high and low > 0:  # false for NaN and infinity too
+            return low / high
+    require(name, "positive and finite", (tensor > 0) & (tensor < math.inf), entry)
+    if least_share and tensor.numel() > 0 and not torch.compiler.is_compiling():
+        long_enough = tensor >= least_share * tensor.amax(-1, keepdim=tensor.ndim > 0)
+        require(name, f"at least {least_share:g} of the largest", long_enough, entry)
+    return 0.0
+
+
+def require(name: str, rule: str, good: Tensor, entry: str = "entry") -> None:
+    """Refuse an argument unless all of it is `good`. In a compiled graph that is an assertion."""
     if torch.compiler.is_compiling():
         if not torch._C._are_functorch_transforms_active():  # vmap has no rule for an assertion
-            torch._assert_async(((tensor > 0) & tensor.isfinite()).all(), f"{name} should be positive and finite")
-        return
-    if tensor.numel() == 0:
-        return
-    low, high = map(float, torch.func.debug_unwrap(tensor).detach().aminmax())  # vmap cannot branch on a value
-    if low > least_share * high and low > 0:  # false for NaN and infinity too
-        return
-    for rule, good in (
-        ("positive and finite", (tensor > 0) & tensor.isfinite()),
-        (f"at least {least_share:g} of the largest", tensor >= least_share * tensor.amax(-1, keepdim=tensor.ndim > 0)),
-    ):
-        # As a flat index into `tensor`, the place means the same with or without vmap's hidden dimensions.
-        places = torch.arange(tensor.numel(), device=tensor.device).reshape(tensor.shape)
-        place = int(torch.func.debug_unwrap(torch.where(good, tensor.numel(), places)).min())
-        if place < tensor.numel():
-            index = [int(i) for i in np.unravel_index(place, tensor.shape)]
-            item = f" of batch item {index[:-1]}" if len(index) > 1 else ""
-            raise ValueError(f"{name} should be {rule}, but {f'{entry} {index[-1]}{item}' if index else 'it'} is not")
+            torch._assert_async(good.all(), f"{name} should be {rule}")
+    elif not torch.func.debug_unwrap(good).all():
+        raise ValueError(f"{name} should be {rule}, but {first_place(~good, entry)} is not")
+
+
+def first_place(marked: Tensor, entry: str) -> str:
+    """In words, where the first true value is. A place in a row is called `entry`."""
+    # As a flat index, the place means the same with or without vmap's hidden dimensions.
+    places = torch.arange(marked.numel(), device=marked.device).reshape(marked.shape)
+    place = int(torch.func.debug_unwrap(torch.where(marked, places, marked.numel())).min())
+    index = [int(i) for i in np.unravel_index(place, marked.shape)]
+    item = f" of batch item {index[:-1]}" if len(index) > 1 else ""
+    return f"{entry} {index[-1]}{item}" if index else "it"
 
 
 def broadcast(name: str, shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
     """The batch shape of argument `name` and the `other` arguments together."""
-    if shape == other or not shape:
+    if not shape or same_shape(shape, other):
         return tuple(other)
     rank = max(len(shape), len(other))
     pairs = list(zip((1,) * (rank - len(shape)) + tuple(shape), (1,) * (rank - len(other)) + tuple(other), strict=True))
@@ -92,4 +142,14 @@ def broadcast(name: str, shape: tuple[int, ...], other: tuple[int, ...]) -> tupl
 
 def expand(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     """`tensor.expand`, with no new step for autograd where the shape is right already."""
-    return tensor if tensor.shape == shape else tensor.expand(shape)
+    return tensor if same_shape(tensor.shape, shape) else tensor.expand(shape)
+
+
+def between_graphs(search: Callable[..., Any]) -> Callable[..., Any]:
+    """A search has no fixed graph, so `torch.compile` runs it between the parts that it compiles."""
+    return torch.compiler.disable(search) if torch.compiler.is_compiling() else search
+
+
+def same_shape(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Ranks are compared first, or `torch.export` would have to assume that two unrelated sizes differ."""
+    return len(shape) == len(other) and shape == other

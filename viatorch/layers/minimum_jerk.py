@@ -1,14 +1,26 @@
 """The smoothest path through via-points, as a differentiable layer."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from viatorch.checks import require_finite
-from viatorch.layers import spline, spline_cpu
-from viatorch.layers.arguments import Values, as_tensor, as_tensors, broadcast, expand, require_points, require_positive
+from viatorch.layers import pace, spline, spline_cpu
+from viatorch.layers.arguments import (
+    Values,
+    as_tensor,
+    as_tensors,
+    between_graphs,
+    broadcast,
+    expand,
+    require,
+    require_points,
+    require_positive,
+    same_shape,
+)
 
 _ENDS = ("start_velocity", "start_acceleration", "end_velocity", "end_acceleration")
 _SHORTEST = 1e-13  # of the longest segment: below this share the solve has no correct digits left
@@ -28,8 +40,8 @@ class MinimumJerk(nn.Module):
 
     def forward(self, points: Values, durations: Values, t: Values, order: int = 0) -> Tensor:
         """Position (order 0), velocity, acceleration or jerk (3) of the path that starts and ends at rest."""
-        if not isinstance(points, Tensor):  # then the dtype may be that of t
-            points, durations, t = as_tensors(points=points, durations=durations, t=t)
+        if not isinstance(points, Tensor):  # then the device may be that of t
+            points = as_tensors(points=points, durations=durations, t=t)[0]
         return self.plan(points, durations)(t, order)
 
     def plan(
@@ -52,7 +64,7 @@ class MinimumJerk(nn.Module):
             raise ValueError(
                 f"durations should have shape (..., {count - 1}) for {count} points, not {tuple(durations.shape)}"
             )
-        require_positive("durations", durations, "segment", _SHORTEST)
+        share = require_positive("durations", durations, "segment", _SHORTEST)
         batch = broadcast("durations", durations.shape[:-1], points.shape[:-2])
         for name, value in given.items():
             batch = _per_dimension(name, value, batch, dims)
@@ -61,30 +73,44 @@ class MinimumJerk(nn.Module):
         if given:
             zero = ends[..., 0, :]
             ends = torch.stack([zero + given[name] if name in given else zero for name in _ENDS], -2)
-        return MinimumJerkPath(expand(points, (*batch, count, dims)), expand(durations, (*batch, count - 1)), ends)
+        dtype, points = points.dtype, expand(points.to(torch.float64, copy=True), (*batch, count, dims))
+        durations = expand(durations.to(torch.float64, copy=True), (*batch, count - 1))
+        tied = spline.tie_repeats(points, durations) if share < spline.BRIEF and points.requires_grad else points
+        coefficients = spline_cpu.solve(tied, durations, ends)
+        return MinimumJerkPath(coefficients, points, durations, ends if given else None, dtype)
 
 
 class MinimumJerkPath:
     """A batch of solved paths, from `MinimumJerk.plan` or `fit_via_points`.
 
-    `points` (..., N, D) and `durations` (..., N - 1) are what it was planned from, with the whole batch shape.
+    It never changes: it shares no memory with what it was planned from, or with what it returns.
     """
 
-    def __init__(self, points: Tensor, durations: Tensor, ends: Tensor) -> None:
-        self.points, self.durations, self._ends = points, durations, ends
-        self._durations = durations.double()
-        self._coefficients = spline_cpu.solve(points.double(), self._durations, ends)
-        self._times = nn.functional.pad(self._durations.cumsum(-1), (1, 0))
+    def __init__(
+        self, coefficients: Tensor, points: Tensor, durations: Tensor, ends: Tensor | None, dtype: torch.dtype
+    ) -> None:
+        self._coefficients, self._points, self._durations, self._ends = coefficients, points, durations, ends
+        self._times, self._like = nn.functional.pad(durations.cumsum(-1), (1, 0)), points.new_empty(0, dtype=dtype)
+
+    @property
+    def points(self) -> Tensor:
+        """The start, the via-points and the goal, (..., N, D)."""
+        return self._points.to(self._like.dtype, copy=True)
+
+    @property
+    def durations(self) -> Tensor:
+        """The time from each point to the next, (..., N - 1)."""
+        return self._durations.to(self._like.dtype, copy=True)
 
     @property
     def times(self) -> Tensor:
         """When the path passes each point, (..., N)."""
-        return self._times.to(self.points.dtype, copy=True)
+        return self._times.to(self._like.dtype, copy=True)
 
     @property
     def duration(self) -> Tensor:
         """The total time, (...)."""
-        return self._times[..., -1].to(self.points.dtype, copy=True)
+        return self._times[..., -1].to(self._like.dtype, copy=True)
 
     def __call__(self, t: Values, order: int = 0) -> Tensor:
         """Position (order 0), velocity, acceleration or jerk (3) at times (..., M), as (..., M, D).
@@ -92,63 +118,69 @@ class MinimumJerkPath:
         One number gives (..., D). Before the start and after the end, the path stands still at that end.
         """
         order = _order(order)
-        t = as_tensor("t", t, self.points, "the path")
+        t = as_tensor("t", t, self._like, "the path")
         require_finite("t", t)
+        settings = order, max(spline.GRACE[t.dtype], spline.GRACE[self._like.dtype]), self._like.dtype
         if t.ndim == 0:
-            return self._evaluate(t[None], order)[..., 0, :]
-        return self._evaluate(t, order)
+            return self._evaluate(t.double()[None], *settings)[..., 0, :]
+        return self._evaluate(t.double(), *settings)
 
-    def _evaluate(self, t: Tensor, order: int) -> Tensor:
-        own = self.durations.shape[:-1]
+    def _evaluate(self, t: Tensor, *settings: Any) -> Tensor:
+        own = self._times.shape[:-1]
         batch = broadcast("t", t.shape[:-1], own)
         t = expand(t, (*batch, t.shape[-1]))
-        if batch == own:
-            return spline_cpu.evaluate(self._coefficients, self._times, t, order)
+        if same_shape(batch, own):
+            return spline_cpu.evaluate(self._coefficients, self._times, t, *settings)
         # Batch dimensions that only `t` has are more times for the same path, so the path is not copied.
         extra = [i - len(batch) for i, size in enumerate((1,) * (len(batch) - len(own)) + own) if size != batch[i]]
         source, target = [i - 1 for i in extra], list(range(-len(extra) - 1, -1))
         t = t.movedim(source, target)
         folded = t.reshape(*own, math.prod(t.shape[-len(extra) - 1 :]))
-        values = spline_cpu.evaluate(self._coefficients, self._times, folded, order)
+        values = spline_cpu.evaluate(self._coefficients, self._times, folded, *settings)
         values = values.reshape(*t.shape, values.shape[-1])
         return values.movedim([i - 1 for i in target], [i - 1 for i in source]).contiguous()
 
     def jerk_cost(self) -> Tensor:
         """The integral of squared jerk, summed over the dimensions: (...)."""
-        return spline.jerk_terms(self._coefficients, self._durations).square().sum((-3, -2, -1)).to(self.points.dtype)
+        return spline.jerk_terms(self._coefficients, self._durations).square().sum((-3, -2, -1)).to(self._like.dtype)
 
     def peak(self, order: int) -> Tensor:
         """The exact largest absolute position (order 0), velocity, acceleration or jerk (3): (..., D)."""
-        return self._peak(_order(order)).to(self.points.dtype)
-
-    def _peak(self, order: int) -> Tensor:
-        place = spline_cpu.locate_peak(self._coefficients, self._durations, order)
-        return spline.peak(self._coefficients, self._durations, order, *place)
+        place = spline_cpu.locate_peak(self._coefficients, self._durations, order := _order(order))
+        return spline.peak(self._coefficients, self._durations, order, *place).to(self._like.dtype)
 
     def within(self, velocity: Values = None, acceleration: Values = None, jerk: Values = None) -> "MinimumJerkPath":
-        """The same curve at the fastest uniform pace that keeps every dimension inside these limits.
+        """The path at the fastest uniform pace that keeps every dimension inside these limits.
 
-        Each limit broadcasts to (..., D). The pace may be faster than now, and end velocities and accelerations scale
-        with it. A path that does not move keeps its timing.
+        Each limit broadcasts to (..., D), and inf is none. The pace may be faster than now. Given velocities and
+        accelerations are kept, or a `ValueError` says that no pace can. If nothing limits the pace, it stays.
         """
-        batch, (count, dims) = tuple(self.points.shape[:-2]), self.points.shape[-2:]
-        stretches = []
-        for order, (name, value) in enumerate([("velocity", velocity), ("acceleration", acceleration), ("jerk", jerk)]):
+        batch, (count, dims), limits = tuple(self._points.shape[:-2]), self._points.shape[-2:], {}
+        for (order, name), value in zip(pace.NAMES.items(), (velocity, acceleration, jerk), strict=True):
             if value is not None:
-                limit = as_tensor(name, value, self.points, "the path")
+                limit = as_tensor(name, value, self._like, "the path").double()
                 batch = _per_dimension(name, limit, batch, dims)
-                require_positive(name, limit, "dimension")
-                ratio = (self._peak(order + 1) / limit).amax(-1)
-                stretches.append(torch.where(ratio > 0, ratio, 1.0) ** (1 / (order + 1)))
-        if not stretches:
+                require(name, "positive", limit > 0, "dimension")
+                # A float32 path that starts at 0.8 is on a limit of 0.8, and not over it.
+                limits[order] = limit + (limit.to(self._like.dtype) - limit).nan_to_num(0, 0).relu().detach()
+        if not limits:
             raise ValueError("within needs at least one limit: velocity, acceleration or jerk")
-        stretch = torch.stack([each.expand(batch) for each in stretches]).amax(0)[..., None]
-        ends = self._ends / torch.stack([stretch, stretch**2, stretch, stretch**2], -2)
-        durations = (self._durations * stretch).to(self.points.dtype)
-        return MinimumJerkPath(expand(self.points, (*batch, count, dims)), durations, ends)
+        points, durations = expand(self._points, (*batch, count, dims)), expand(self._durations, (*batch, count - 1))
+        curve, ends = expand(self._coefficients, (*batch, count - 1, 6, dims)), self._ends
+        if ends is None:
+            stretch = pace.stretch_of_one_curve(curve, durations, limits)
+        else:
+            ends, is_velocity = expand(ends, (*batch, 4, dims)), ends.new_tensor([1, 0, 1, 0])[:, None]
+            by_velocity = spline_cpu.solve(torch.zeros_like(points), durations, ends * is_velocity)
+            by_acceleration = spline_cpu.solve(torch.zeros_like(points), durations, ends * (1 - is_velocity))
+            parts = spline_cpu.solve(points, durations, torch.zeros_like(ends)), by_velocity, by_acceleration
+            stretch = between_graphs(pace.stretch_of_parts)(parts, durations, limits)
+            curve = pace.mix(parts, stretch)
+        curve = curve / stretch[..., None, None, None] ** torch.arange(6, device=curve.device)[:, None]
+        return MinimumJerkPath(curve, points, durations * stretch[..., None], ends, self._like.dtype)
 
     def __repr__(self) -> str:
-        return f"MinimumJerkPath(points={tuple(self.points.shape)}, dtype={self.points.dtype})"
+        return f"MinimumJerkPath(points={tuple(self._points.shape)}, dtype={self._like.dtype})"
 
 
 def _order(order: int) -> int:

@@ -16,9 +16,22 @@ from viatorch.layers.tridiagonal import solve_tridiagonal
 
 # A time this share past the end is the end, rounded: the sum of the durations depends on who adds them up.
 GRACE = {torch.float32: 2.0**-22, torch.float64: 2.0**-44}
+BRIEF = 1e-3  # of the longest segment
 
 # The nodes and weights of three-point Gauss-Legendre quadrature on [0, 1]. It is exact for squared jerk, a quartic.
 _GAUSS = (0.5 - math.sqrt(0.15), 0.5, 0.5 + math.sqrt(0.15)), (5 / 18, 8 / 18, 5 / 18)
+
+
+def tie_repeats(points: Tensor, durations: Tensor) -> Tensor:
+    """The same points, where one that is repeated after almost no time, as padding is, counts as the one before it.
+
+    Moved apart, the two would fling the curve far away. So their own gradients are huge, and only the sum has meaning.
+    """
+    brief = durations < BRIEF * durations.amax(-1, keepdim=True)
+    repeated = brief & (points[..., 1:, :] == points[..., :-1, :]).all(-1)
+    own = torch.where(repeated, 0, torch.arange(1, points.shape[-2], device=points.device))
+    first = torch.nn.functional.pad(own.cummax(-1).values, (1, 0))
+    return points.gather(-2, first[..., None].expand(points.shape))
 
 
 def solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
@@ -57,18 +70,18 @@ def _invert(blocks: Tensor) -> Tensor:
     return _blocks(d, -b, -c, a) / (a * d - b * c)[..., None, None]
 
 
-def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
-    """The derivative of that order at `t` (..., M), as (..., M, D) in the dtype of `t`."""
-    wide, end = t.double(), times[..., -1:]
-    held = torch.where(wide > end, end, torch.where(wide < 0, 0.0, wide))
+def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
+    """The derivative of that order at `t` (..., M), as (..., M, D) in `dtype`."""
+    end = times[..., -1:]
+    held = torch.where(t > end, end, torch.where(t < 0, 0.0, t))
     segment = torch.searchsorted(times[..., 1:-1].clone(), held.contiguous(), right=True)
     local = held - times.gather(-1, segment)
     index = segment[..., None].expand(*segment.shape, coefficients.shape[-1])
     values = quintic.derivative(order, local[..., None], *(c.gather(-2, index) for c in coefficients.unbind(-2)))
     if order > 0:
-        outside = (wide < 0) | (wide > end * (1 + GRACE[t.dtype]))
+        outside = (t < 0) | (t > end * (1 + grace))
         values = torch.where(outside[..., None], 0.0, values)
-    return values.to(t.dtype)
+    return values.to(dtype)
 
 
 def jerk_terms(coefficients: Tensor, durations: Tensor) -> Tensor:
@@ -79,14 +92,23 @@ def jerk_terms(coefficients: Tensor, durations: Tensor) -> Tensor:
 
 def peak(coefficients: Tensor, durations: Tensor, order: int, segment: Tensor, time: Tensor) -> Tensor:
     """The size (..., D) of the derivative of that order at the place that `locate_peak` found."""
-    index = segment[..., None, None, :].expand(*segment.shape[:-1], 1, 6, -1)
-    row, length = coefficients.gather(-3, index)[..., 0, :, :].unbind(-2), durations.gather(-1, segment)
+    row, length = _row(coefficients, segment), durations.gather(-1, segment)
     # A peak moves as the path changes: with the segment's end, or with the root, by one step of Newton's method.
     slope, bend = quintic.derivative(order + 1, time, *row), quintic.derivative(order + 2, time, *row)
     at_root = slope.abs() < 1e-6 * length * bend.abs()
     step = torch.where(at_root, slope, 0.0) / torch.where(at_root, bend, 1.0)
     time = torch.where(time >= length, length, torch.where(time > 0, time - step, 0.0))
     return quintic.derivative(order, time, *row).abs()
+
+
+def value_at(coefficients: Tensor, order: int, segment: Tensor, time: Tensor) -> Tensor:
+    """The derivative of that order (..., D), at a place of its own for each dimension."""
+    return quintic.derivative(order, time, *_row(coefficients, segment))
+
+
+def _row(coefficients: Tensor, segment: Tensor) -> tuple[Tensor, ...]:
+    index = segment[..., None, None, :].expand(*segment.shape[:-1], 1, 6, -1)
+    return coefficients.gather(-3, index)[..., 0, :, :].unbind(-2)
 
 
 def locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:

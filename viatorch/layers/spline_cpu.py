@@ -28,10 +28,11 @@ def solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
     return (_ops.solve if _tracked(points, durations, ends) else _solve)(points, durations, ends)
 
 
-def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
+def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
     if not _kernels_apply(t):
-        return spline.evaluate(coefficients, times, t, order)
-    return (_ops.evaluate if _tracked(coefficients, times, t) else _evaluate)(coefficients, times, t, order)
+        return spline.evaluate(coefficients, times, t, order, grace, dtype)
+    function = _ops.evaluate if _tracked(coefficients, times, t) else _evaluate
+    return function(coefficients, times, t, order, grace, dtype)
 
 
 def locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
@@ -70,8 +71,10 @@ def _new_coefficients(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor
     return points.new_empty(*durations.shape, 6, points.shape[-1])
 
 
-def _new_samples(coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
-    return t.new_empty(*t.shape, coefficients.shape[-1])
+def _new_samples(
+    coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype
+) -> Tensor:
+    return t.new_empty(*t.shape, coefficients.shape[-1], dtype=dtype)
 
 
 def _new_places(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
@@ -91,9 +94,9 @@ def _solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
 
 
 @_operator(_new_samples)
-def _evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int) -> Tensor:
-    out = _new_samples(coefficients, times, t, order)
-    kernels.evaluate(order, spline.GRACE[t.dtype], *_arrays(t.shape[:-1], coefficients, times, t, out))
+def _evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
+    out = _new_samples(coefficients, times, t, order, grace, dtype)
+    kernels.evaluate(order, grace, *_arrays(t.shape[:-1], coefficients, times, t, out))
     return out
 
 
@@ -112,9 +115,11 @@ def _solve_backward(points: Tensor, durations: Tensor, ends: Tensor, coefficient
 
 
 @_operator(_new_gradients)
-def _evaluate_backward(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grad: Tensor) -> Gradients:
+def _evaluate_backward(
+    coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, grad: Tensor
+) -> Gradients:
     out = _new_gradients(coefficients, times, t)
-    kernels.evaluate_backward(order, spline.GRACE[t.dtype], *_arrays(t.shape[:-1], coefficients, times, t, grad, *out))
+    kernels.evaluate_backward(order, grace, *_arrays(t.shape[:-1], coefficients, times, t, grad, *out))
     return out
 
 
@@ -124,7 +129,7 @@ def _save_solve(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
 
 def _save_evaluate(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:3])
-    ctx.order = inputs[3]
+    ctx.order, ctx.grace, ctx.dtype = inputs[3:]
 
 
 def _differentiate_solve(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -135,8 +140,9 @@ def _differentiate_solve(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 def _differentiate_evaluate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if _backward_kernels_apply(grad):
-        return *_ops.evaluate_backward(*ctx.saved_tensors, ctx.order, grad), None
-    return *_backward_by_definition(partial(spline.evaluate, order=ctx.order), grad, *ctx.saved_tensors), None
+        return *_ops.evaluate_backward(*ctx.saved_tensors, ctx.order, ctx.grace, grad), None, None, None
+    definition = partial(spline.evaluate, order=ctx.order, grace=ctx.grace, dtype=ctx.dtype)
+    return *_backward_by_definition(definition, grad, *ctx.saved_tensors), None, None, None
 
 
 library.register_autograd("viatorch::solve", _differentiate_solve, setup_context=_save_solve)

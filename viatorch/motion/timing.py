@@ -3,6 +3,7 @@
 The unknowns are the logarithms of the durations, scaled to a mean duration of 1. Closely spaced via-points make the
 problem too stiff for gradient descent, so this is Newton's method with Levenberg-Marquardt damping. With each
 via-point's velocity and acceleration as further unknowns the Hessian is block tridiagonal: a step takes linear time.
+Where the dimensions are many and the points few, a dense Hessian in the durations alone is smaller.
 """
 
 import math
@@ -14,7 +15,7 @@ from torch.nn.functional import pad
 
 from viatorch.kernels import quintic
 from viatorch.layers import spline, spline_cpu
-from viatorch.layers.arguments import Values, as_tensors, broadcast, require_points, require_positive
+from viatorch.layers.arguments import Values, as_tensors, between_graphs, broadcast, require_points, require_positive
 from viatorch.layers.tridiagonal import solve_tridiagonal
 
 # The objective is log(jerk cost) + _BARRIER * mean(1 / duration). A repeated point, whose best duration can be zero,
@@ -33,9 +34,7 @@ def optimize_timing(points: Values, duration: Values) -> Tensor:
         - duration: a number or (...)
         - output: (..., N - 1)
     """
-    if torch.compiler.is_compiling():  # a search has no fixed graph: run it between the compiled parts
-        return torch.compiler.disable(_optimize_timing)(points, duration)
-    return _optimize_timing(points, duration)
+    return between_graphs(_optimize_timing)(points, duration)
 
 
 def _optimize_timing(points: Values, duration: Values) -> Tensor:
@@ -50,11 +49,12 @@ def _optimize_timing(points: Values, duration: Values) -> Tensor:
     moving, stand_in = size > 0, torch.eye(count, dims, device=points.device).cumsum(0).cumsum(0)
     shapes = torch.where(moving, shapes / torch.where(moving, size, 1.0), stand_in)
     logs = _Search.apply(shapes.detach())
+    shapes = spline.tie_repeats(shapes, logs.exp())
     # At a minimum a Newton step does not move, but its derivative is the minimum's. Two give the second as well.
     for _ in range(2):
         logs = _normalize(logs + _newton_step(shapes, logs, 0.0).nan_to_num(0.0).clamp(-1e-3, 1e-3))
     shares = torch.where(moving[:, 0], logs, 0.0).softmax(-1)  # an even split for a path that does not move
-    return duration[..., None] * shares.reshape(*points.shape[:-2], count - 1).to(points.dtype)
+    return (duration[..., None] * shares.reshape(*points.shape[:-2], count - 1)).to(points.dtype)
 
 
 class _Search(torch.autograd.Function):
@@ -135,18 +135,39 @@ def _newton_step(points: Tensor, logs: Tensor, damping: Tensor | float) -> Tenso
     price = (5 * scale + barrier.mean(-1, keepdim=True)) * h
     gradient = (terms * first).sum((2, 3)) + price - barrier
     curvature = (first**2 + terms * second).sum((2, 3)) + price + barrier + damping * (price + costs + barrier)
-    mixed = (slopes.mT @ first + powers * (slopes.mT @ terms))[:, :, 1:].flatten(2)  # (B, S, 4 D)
-    stiffness = torch.kron((slopes.mT @ slopes)[..., 1:, 1:].contiguous(), torch.eye(dims, device=h.device))
+    mixed = (slopes.mT @ first + powers * (slopes.mT @ terms))[:, :, 1:]  # (B, S, 4, D)
+    solve = _solve_dense if count < 4 * dims**2 else _solve_banded  # whichever holds fewer numbers
+    return solve(curvature, mixed, (slopes.mT @ slopes)[..., 1:, 1:], -gradient)
 
+
+def _solve_dense(curvature: Tensor, mixed: Tensor, stiffness: Tensor, right: Tensor) -> Tensor:
+    """Eliminate the velocities and accelerations, whose stiffness all dimensions share. S^2 numbers are left."""
+    count = right.shape[1]
+    index = (2 * torch.arange(count, device=right.device)[:, None] + torch.arange(4, device=right.device)).flatten()
+    rows, columns = index.view(count, 4, 1), index.view(count, 1, 4)
+    size = 2 * count + 2
+    whole = stiffness.new_zeros(len(right), size * size).index_add(
+        1, (rows * size + columns).flatten(), stiffness.flatten(1)
+    )
+    compliance = pad(_invert_definite(whole.unflatten(1, (size, size))[:, 2:-2, 2:-2]), (2, 2, 2, 2))
+    mixed = mixed.flatten(1, 2)
+    relief = (compliance[:, index][:, :, index] * (mixed @ mixed.mT)).view(len(right), count, 4, count, 4).sum((2, 4))
+    return (_invert_definite(curvature.diag_embed() - relief) @ right[..., None])[..., 0]
+
+
+def _solve_banded(curvature: Tensor, mixed: Tensor, stiffness: Tensor, right: Tensor) -> Tensor:
+    """Keep them as unknowns, in S blocks of (2 D + 1)^2 numbers."""
+    dims, mixed = mixed.shape[-1], mixed.flatten(2)
+    stiffness = torch.kron(stiffness.contiguous(), torch.eye(dims, device=right.device))
     # Block k is segment k's log h and the (v, a) of its start. The first start is fixed, so it is coupled to nothing.
-    free = (torch.arange(count - 1, device=h.device) > 0)[:, None]
+    free = (torch.arange(right.shape[1], device=right.device) > 0)[:, None]
     start, end = slice(None, 2 * dims), slice(2 * dims, None)
     edge = mixed[..., start] * free
     own = stiffness[..., start, start] + pad(stiffness[:, :-1, end, end], (0, 0, 0, 0, 1, 0))
     top = torch.cat([curvature[..., None], edge], -1)
     diagonal = torch.cat([top[..., None, :], torch.cat([edge[..., None], own], -1)], -2)
     upper = pad(torch.cat([mixed[..., None, end], stiffness[..., start, end] * free[..., None]], -2)[:, :-1], (1, 0))
-    right = pad(-gradient[..., None, None], (0, 0, 0, 2 * dims))
+    right = pad(right[..., None, None], (0, 0, 0, 2 * dims))
     return solve_tridiagonal(diagonal, upper, right, _invert_definite)[..., 0, 0]
 
 
