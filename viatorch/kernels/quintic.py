@@ -7,9 +7,17 @@ All of it is plain arithmetic, so it serves tensors in the layer and numbers in 
 
 from typing import Any
 
+import numpy as np
+
 from viatorch.jit.functions import inline
 
 Value = Any  # a number or a tensor
+
+# Coefficient i adds FACTORS[order, i] * t ** (i - order) to the derivative of that order.
+FACTORS = np.array([(1, 1, 0.5, 1, 1, 1), (0, 1, 1, 3, 4, 5), (0, 0, 1, 6, 12, 20), (0, 0, 0, 6, 24, 60)])
+# The nodes and weights of three-point Gauss-Legendre quadrature on [0, 1]. It is exact for squared jerk, a quartic.
+GAUSS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5), (5 / 18, 8 / 18, 5 / 18)
+POWERS = (-2.5, -1.5, -0.5, -1.5, -0.5)  # of the duration, in the shares of (d, v0, a0, v1, a1) in the cost's root
 
 
 @inline
@@ -20,6 +28,20 @@ def coefficients(d: Value, v0: Value, a0: Value, v1: Value, a1: Value, duration:
     c4 = p * p * (1.5 * a0 - a1 + p * (8 * v0 + 7 * v1 - 15 * d * p))
     c5 = p * p * p * ((a1 - a0) / 2 + p * (6 * d * p - 3 * (v0 + v1)))
     return c3, c4, c5
+
+
+@inline
+def pull_back(g3: float, g4: float, g5: float, h: float) -> tuple[float, float, float, float, float]:
+    """The transpose of `coefficients`: from gradients in (c3, c4, c5) to gradients in (d, v0, a0, v1, a1)."""
+    p = 1 / h
+    g3, g4, g5 = g3 * p, g4 * p * p, g5 * p * p * p
+    return (
+        p * p * (10 * g3 - 15 * g4 + 6 * g5),
+        p * (8 * g4 - 6 * g3 - 3 * g5),
+        1.5 * (g4 - g3) - g5 / 2,
+        p * (7 * g4 - 4 * g3 - 3 * g5),
+        (g3 + g5) / 2 - g4,
+    )
 
 
 @inline
@@ -58,6 +80,12 @@ def leaving(d: Value, v0: Value, a0: Value, v1: Value, a1: Value, duration: Valu
     """The snap, and minus the jerk, at a segment's start: `arriving` with time reversed."""
     snap, jerk = arriving(-d, -v1, a1, -v0, a0, duration)
     return -snap, jerk
+
+
+@inline
+def less_jumps(g3: float, g4: float, g5: float, v0: float, a0: float, v1: float, a1: float, h: float) -> Value:
+    """A gradient in (c3, c4, c5), less that of: v0 snap(0) - a0 jerk(0) - v1 snap(h) + a1 jerk(h)."""
+    return g3 - 6 * (a1 - a0), g4 - 24 * (v0 - v1 + h * a1), g5 - 60 * h * (h * a1 - 2 * v1)
 
 
 @inline

@@ -4,7 +4,7 @@ Every array has one batch dimension and is contiguous. Reals are float64, but fo
 Each kernel checks the shapes once, so that its loops need not.
 """
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -16,12 +16,7 @@ Row = tuple[float, float, float, float, float, float]
 
 BISECTIONS = 30  # a peak's time to 1e-9 of its segment, and so its height to 1e-18
 
-# Coefficient i adds _FACTORS[order, i] * t ** (i - order) to the derivative of that order.
-_FACTORS = np.array([quintic.derivative(order, 1.0, *np.eye(6)) for order in range(4)])
-
-
-def _reordering_kernel(function: Any) -> Any:
-    return kernel(function, cache=True, **REORDER)
+_reordering_kernel = partial(kernel, **REORDER)
 
 
 @inline
@@ -102,20 +97,6 @@ def solve(points: Array, durations: Array, ends: Array, out: Array) -> None:
                 out[b, k, 3, d], out[b, k, 4, d], out[b, k, 5, d] = quintic.coefficients(0.0, v0, a0, v1, a1, h)
 
 
-@inline
-def _pull_back(g3: float, g4: float, g5: float, h: float) -> tuple[float, float, float, float, float]:
-    """The transpose of `quintic.coefficients`: from gradients in (c3, c4, c5) to gradients in (d, v0, a0, v1, a1)."""
-    p = 1 / h
-    g3, g4, g5 = g3 * p, g4 * p * p, g5 * p * p * p
-    return (
-        p * p * (10 * g3 - 15 * g4 + 6 * g5),
-        p * (8 * g4 - 6 * g3 - 3 * g5),
-        1.5 * (g4 - g3) - g5 / 2,
-        p * (7 * g4 - 4 * g3 - 3 * g5),
-        (g3 + g5) / 2 - g4,
-    )
-
-
 @kernel
 def solve_backward(
     durations: Array, coefficients: Array, grad: Array, grad_points: Array, grad_durations: Array, grad_ends: Array
@@ -130,7 +111,7 @@ def solve_backward(
             h = durations[b, k]
             for d in range(dims):
                 _, g1, g2, g3, g4, g5 = _row(grad, b, k, d)
-                _, gv0, ga0, v[k + 1, d], a[k + 1, d] = _pull_back(g3, g4, g5, h)
+                _, gv0, ga0, v[k + 1, d], a[k + 1, d] = quintic.pull_back(g3, g4, g5, h)
                 if k > 0:
                     v[k, d] += g1 + gv0
                     a[k, d] += g2 + ga0
@@ -138,12 +119,9 @@ def solve_backward(
         for k in range(count - 1):
             h, grad_h = durations[b, k], 0.0
             for d in range(dims):
-                # Take away the gradient of: v[k] snap(0) - a[k] jerk(0) - v[k + 1] snap(h) + a[k + 1] jerk(h).
                 g0, g1, g2, g3, g4, g5 = _row(grad, b, k, d)
-                g3 -= 6 * (a[k + 1, d] - a[k, d])
-                g4 -= 24 * (v[k, d] - v[k + 1, d] + h * a[k + 1, d])
-                g5 -= 60 * h * (h * a[k + 1, d] - 2 * v[k + 1, d])
-                gd, gv0, ga0, gv1, ga1 = _pull_back(g3, g4, g5, h)
+                g3, g4, g5 = quintic.less_jumps(g3, g4, g5, v[k, d], a[k, d], v[k + 1, d], a[k + 1, d], h)
+                gd, gv0, ga0, gv1, ga1 = quintic.pull_back(g3, g4, g5, h)
                 grad_points[b, k, d] += g0 - gd
                 grad_points[b, k + 1, d] += gd
                 if k == 0:
@@ -151,9 +129,8 @@ def solve_backward(
                 if k == count - 2:
                     grad_ends[b, 2, d], grad_ends[b, 3, d] = gv1, ga1
                 # Arriving later at the same state is arriving on time at the state of a moment before.
-                x0, v0, a0, c3, c4, c5 = _row(coefficients, b, k, d)
                 for order, weight in enumerate((gd, gv1, ga1, a[k + 1, d], -v[k + 1, d])):
-                    grad_h -= weight * quintic.derivative(order + 1, h, x0, v0, a0, c3, c4, c5)
+                    grad_h -= weight * quintic.derivative(order + 1, h, *_row(coefficients, b, k, d))
             grad_durations[b, k] = grad_h
 
 
@@ -237,7 +214,7 @@ def evaluate_backward(
                     m0, m1, m2, m3, m4, m5 = m0 + g, m1 + g1, m2 + g2, m3 + g3, m4 + g2 * s2, m5 + g3 * s2
                 moments = m0, m1, m2, m3, m4, m5
                 for i in range(order, 6):
-                    grad_coefficients[b, k, i, d] += _FACTORS[order, i] * moments[i - order]
+                    grad_coefficients[b, k, i, d] += quintic.FACTORS[order, i] * moments[i - order]
             if t[b, first] > times[b, -1]:
                 grad_times[b, k] -= rates[first]
                 grad_times[b, k + 1] += rates[first]

@@ -5,8 +5,6 @@ the `times` (..., N) of its via-points. Both are float64: a short segment among 
 The arguments of one call have the same batch shape, and are taken as valid.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -17,9 +15,6 @@ from viatorch.layers.tridiagonal import solve_tridiagonal
 # A time this share past the end is the end, rounded: the sum of the durations depends on who adds them up.
 GRACE = {torch.float32: 2.0**-22, torch.float64: 2.0**-44}
 BRIEF = 1e-3  # of the longest segment
-
-# The nodes and weights of three-point Gauss-Legendre quadrature on [0, 1]. It is exact for squared jerk, a quartic.
-_GAUSS = (0.5 - math.sqrt(0.15), 0.5, 0.5 + math.sqrt(0.15)), (5 / 18, 8 / 18, 5 / 18)
 
 
 def tie_repeats(points: Tensor, durations: Tensor) -> Tensor:
@@ -86,7 +81,7 @@ def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: 
 
 def jerk_terms(coefficients: Tensor, durations: Tensor) -> Tensor:
     """(..., N - 1, 3, D) numbers whose squares add up to the integral of squared jerk."""
-    h, (nodes, weights) = durations[..., None, None], durations.new_tensor(_GAUSS)[..., None]
+    h, (nodes, weights) = durations[..., None, None], durations.new_tensor(quintic.GAUSS)[..., None]
     return (weights * h).sqrt() * quintic.derivative(3, nodes * h, *coefficients.chunk(6, -2))
 
 

@@ -122,7 +122,7 @@ def _newton_step(points: Tensor, logs: Tensor, damping: Tensor | float) -> Tenso
     d, v0, a0, v1, a1 = torch.eye(5, dtype=h.dtype, device=h.device)
     unit_curves = torch.stack([0 * d, v0, a0, *quintic.coefficients(d, v0, a0, v1, a1, 1.0)])
     constants = spline.jerk_terms(unit_curves, h.new_ones(()))
-    powers = h.new_tensor([0, 1, 2, 1, 2])[:, None] - 2.5
+    powers = h.new_tensor(quintic.POWERS)[:, None]
     slopes = constants * h[..., None, None] ** powers.T  # (B, S, 3, 5)
     motion = pad(coefficients[:, :, 1:3], (0, 0, 0, 0, 0, 1))
     state = torch.cat([points.diff(dim=1)[:, :, None], motion[:, :-1], motion[:, 1:]], 2)  # (B, S, 5, D)
