@@ -7,7 +7,19 @@ import zipfile
 
 from support import ROOT
 
-LAYERS = ["checks", "jit", "kernels", "layers", "motion", "learners", "plants", "agents", "envs", "experiment"]
+LAYERS = [
+    "checks",
+    "migration",
+    "jit",
+    "kernels",
+    "layers",
+    "motion",
+    "learners",
+    "plants",
+    "agents",
+    "envs",
+    "experiment",
+]
 
 
 def test_imports_only_point_down_and_only_jit_and_the_kernels_know_numba():

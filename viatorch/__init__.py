@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from viatorch.agents import Agent, Controller
-from viatorch.jit import Compilable, CompileError, inline, rule
+from viatorch.jit import Compilable, CompileError, Scalar, inline, rule
 from viatorch.layers.agsbf import AGSBF
 from viatorch.layers.box_grid import BoxGrid
 from viatorch.layers.gaussian_units import UnitLimitError
@@ -33,6 +33,7 @@ __all__ = [
     "PerturbedActor",
     "Planner",
     "Plant",
+    "Scalar",
     "TDCritic",
     "UnitLimitError",
     "ViaPointActor",

@@ -21,6 +21,7 @@ class Agent(Compilable):
     """
 
     compiles = True  # false for an agent whose methods are any torch code: it always runs eagerly
+    experience: tuple[str, ...] = ()  # the prefixes of the state dict that only learning needs, such as a replay memory
 
     def __init__(self, plant: PlantSpec) -> None:
         super().__init__()
@@ -73,6 +74,13 @@ class Agent(Compilable):
             if net.is_full():
                 net.sort_units()
                 net.reserve(max(96, net.num_units // 48))  # small steps, since unsorted units are slow to search
+
+    def upkeep_ahead(self, samples: int) -> None:
+        """Between two episodes of a robot: do now what would otherwise need `upkeep` within the next `samples`."""
+        for net in self.networks().values():
+            if net.num_units + (room := min(samples, net.max_units - net.num_units) + 1) > net.capacity:
+                net.sort_units()
+                net.reserve(room + net.num_units // 48)
 
     def warm_up(self) -> None:
         """Compile what `upkeep` needs, and change nothing, so that training is not timed or held up by that."""

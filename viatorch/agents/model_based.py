@@ -43,6 +43,7 @@ class ModelBasedAgent(Agent):
         longest_trial: Annotated[Count, Field(le=10**6)] = 2000,
     ) -> None:
         super().__init__(plant)
+        plant.require_ranges()
         features, actions = plant.features, plant.actions
         self.require_sizes(goal=(len(optimizer.goal), features))
         self.require_sizes(model=(model.features, features), chain=(chain.features, features))

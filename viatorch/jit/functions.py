@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
@@ -10,9 +11,8 @@ from typing import Any, TypeVar
 
 import numba
 import torch
-from filelock import FileLock
 from numba import extending
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from torch import Tensor
 from torch.autograd import forward_ad
 
@@ -23,9 +23,9 @@ INLINE = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 REORDER = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
 
-def inline(function: F) -> F:
+def inline(function: F, **options: Any) -> F:
     """Let rules and kernels call a plain function. Called from Python, it is unchanged."""
-    return extending.register_jitable(**INLINE)(function)
+    return extending.register_jitable(**INLINE | options)(function)
 
 
 def operation(compiled: Callable[..., Any], **options: Any) -> Callable[[F], F]:
@@ -38,11 +38,12 @@ def operation(compiled: Callable[..., Any], **options: Any) -> Callable[[F], F]:
     return register
 
 
-class Operable(type):
+class CompiledConstructor(type):
     """The metaclass of a class whose constructor is an `operation`, where Numba would otherwise use its own."""
 
 
-extending.typeof_impl.register(Operable, lambda *_: None)
+extending.typeof_impl.register(CompiledConstructor, lambda *_: None)
+Operable = CompiledConstructor
 
 
 def is_plain(*tensors: Tensor) -> bool:
@@ -72,7 +73,7 @@ def kernel(function: Any, *, cache: bool = True, **options: Any) -> Any:
     dispatcher = numba.njit(entry, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     if cache:
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-            dispatcher._cache = _SharedCache(entry)
+            dispatcher._cache = _Cache(entry)
     return dispatcher
 
 
@@ -85,20 +86,29 @@ def _source_stamp(is_kernel: bool) -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
 
 
-class _SharedCache(FunctionCache):
-    """Numba numbers its cache files without a lock, so two processes could swap their signatures' code.
+class _Cache(FunctionCache):
+    """A cache that cannot be read or written, as after a power cut or on a full disk, only costs a compile."""
 
-    A cache that cannot be read or written, as on a full disk, only costs a compile.
-    """
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, None)
 
-    def load_overload(self, *args: Any) -> Any:
-        with contextlib.suppress(OSError), self._lock():
-            return super().load_overload(*args)
-        return None
+    def _guard_against_spurious_io_errors(self) -> Any:
+        return contextlib.suppress(OSError)
 
-    def save_overload(self, *args: Any) -> None:
-        with contextlib.suppress(OSError), self._lock():
-            super().save_overload(*args)
 
-    def _lock(self) -> FileLock:
-        return FileLock(Path(self.cache_path) / "viatorch.lock")
+class _CacheFiles(IndexDataCacheFile):
+    """A file is named after its signature. Numba's own index needs a lock, or processes swap their code."""
+
+    def save(self, key: Any, data: Any) -> None:
+        code = self._dump(data)
+        with self._open_for_write(self._path(key)) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+
+    def load(self, key: Any) -> Any:
+        stored = self._path(key).read_bytes()
+        return pickle.loads(stored[32:]) if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
+
+    def _path(self, key: Any) -> Path:
+        name = hashlib.sha256(repr((key, self._version)).encode()).hexdigest()[:16]
+        return Path(self._index_path).with_suffix(f".{name}.nbc")

@@ -1,18 +1,20 @@
-"""The small operations that rules use. Importing this lets `torch.dot`, `add_`, `mul_`, `copy_` and `zero_` compile.
+"""The small operations that rules use. Importing this lets `torch.dot` and some of torch's in-place methods compile.
 
-They stand in for slice arithmetic, such as `a[:] += b`, which takes Numba seconds to compile. Compiled, they take
-vectors of one length, and check nothing.
+They stand in for array arithmetic, such as `a[:] += b`, which allocates and takes Numba seconds to compile. Compiled,
+they take vectors of one length, and numbers where torch does.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from numba import extending, types
+from numpy.random import Generator
 from torch import Tensor
 
-from viatorch.jit.functions import INLINE, REORDER, for_any_types, inline, operation
+from viatorch.jit.functions import INLINE, for_any_types, inline, operation
 
 NEGLIGIBLE = 1e-30  # far above the denormal numbers, which are slow
 
@@ -27,6 +29,46 @@ def clip(value: float, low: float, high: float) -> float:
 def wrap(value: float, period: float) -> float:
     """`value` in [-period / 2, period / 2)."""
     return value if -period / 2 <= value < period / 2 else (value + period / 2) % period - period / 2
+
+
+@inline
+def sign(value: float) -> float:
+    return 1.0 if value > 0 else -1.0 if value < 0 else 0.0
+
+
+@operation(lambda vector: vector)
+def unpack(vector: Tensor) -> list[float]:
+    """For `x, v = unpack(vector)`, and for nothing else: compiled, it makes no copy."""
+    return vector.tolist()
+
+
+def _largest(x: Any) -> float:
+    size = 0.0
+    for k in range(len(x)):
+        size = max(size, abs(x[k]))
+    return size
+
+
+@operation(_largest)
+def largest(x: Tensor) -> float:
+    """The largest absolute value."""
+    return _largest(x.tolist())
+
+
+@inline
+def uniform_(x: Any, rng: Generator) -> Any:
+    """Fill `x` from [-1, 1), and return it."""
+    for k in range(len(x)):
+        x[k] = rng.uniform(-1.0, 1.0)
+    return x
+
+
+@inline
+def normal_(x: Any, rng: Generator) -> Any:
+    """Fill `x` from the standard normal distribution, and return it."""
+    for k in range(len(x)):
+        x[k] = rng.standard_normal()
+    return x
 
 
 def _is_vector(x: Any, length: int) -> bool:
@@ -56,9 +98,31 @@ def follow_trace_(weight: Tensor, trace: Tensor, step: float, decay: float) -> N
     trace.mul_(decay).masked_fill_(trace.abs() < NEGLIGIBLE, 0.0)
 
 
+@extending.intrinsic
+def _length(typing: Any, a: Any, b: Any) -> Any:
+    """The length of vector `a`, which `b` must share unless it is a number."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = [pair for pair in zip(signature.args, args, strict=True) if isinstance(pair[0], types.Array)]
+        lengths = [builder.extract_value(context.make_array(k)(context, builder, v).shape, 0) for k, v in pairs]
+        with builder.if_then(builder.icmp_signed("!=", lengths[0], lengths[-1]), likely=False):
+            context.call_conv.return_user_exc(builder, ValueError, ("two vectors should have one length",))
+        return lengths[0]
+
+    return types.intp(a, b), build
+
+
+@extending.intrinsic
+def _at(typing: Any, b: Any, k: Any) -> Any:
+    """Element `k` of a vector, or the number itself."""
+    if not isinstance(b, types.Array):
+        return b(b, k), lambda context, builder, signature, args: args[0]
+    return b.dtype(b, types.uintp), lambda context, *call: context.get_function(operator.getitem, call[1])(*call[::2])
+
+
 def _dot(a: Any, b: Any) -> float:
     total = 0.0
-    for k in range(len(a)):
+    for k in range(_length(a, b)):
         total += a[k] * b[k]
     return total
 
@@ -67,28 +131,82 @@ operation(_dot)(torch.dot)
 
 
 def _tensor_method(function: Callable[..., Any]) -> None:
-    extending.overload_method(types.Array, function.__name__, jit_options=INLINE | REORDER)(for_any_types(function))
+    extending.overload_method(types.Array, function.__name__, jit_options=INLINE)(for_any_types(function))
 
 
 @_tensor_method
-def add_(a: Any, b: Any, alpha: float = 1.0) -> None:
-    for k in range(len(a)):
-        a[k] += alpha * b[k]
-
-
-@_tensor_method
-def mul_(a: Any, factor: float) -> None:
-    for k in range(len(a)):
-        a[k] *= factor
-
-
-@_tensor_method
-def copy_(a: Any, b: Any) -> None:
-    for k in range(len(a)):
+def copy_(a: Any, b: Any) -> Any:
+    for k in range(_length(a, b)):
         a[k] = b[k]
+    return a
 
 
 @_tensor_method
-def zero_(a: Any) -> None:
+def zero_(a: Any) -> Any:
     for k in range(len(a)):
         a[k] = 0
+    return a
+
+
+@_tensor_method
+def add_(a: Any, b: Any, alpha: float = 1.0) -> Any:
+    for k in range(_length(a, b)):
+        a[k] += alpha * _at(b, k)
+    return a
+
+
+@_tensor_method
+def sub_(a: Any, b: Any) -> Any:
+    for k in range(_length(a, b)):
+        a[k] -= _at(b, k)
+    return a
+
+
+@_tensor_method
+def mul_(a: Any, b: Any) -> Any:
+    for k in range(_length(a, b)):
+        a[k] *= _at(b, k)
+    return a
+
+
+@_tensor_method
+def div_(a: Any, b: Any) -> Any:
+    for k in range(_length(a, b)):
+        a[k] /= _at(b, k)
+    return a
+
+
+@_tensor_method
+def clamp_(a: Any, low: Any, high: Any) -> Any:
+    for k in range(min(_length(a, low), _length(a, high))):
+        a[k] = clip(a[k], _at(low, k), _at(high, k))
+    return a
+
+
+@_tensor_method
+def addcmul_(a: Any, b: Any, c: Any, value: float = 1.0) -> Any:
+    for k in range(min(_length(a, b), _length(a, c))):
+        a[k] += value * b[k] * c[k]
+    return a
+
+
+@_tensor_method
+def addmv_(a: Any, matrix: Any, b: Any) -> Any:
+    for i in range(_length(a, matrix)):
+        total = a[i]
+        for k in range(_length(b, matrix[i])):
+            total += matrix[i, k] * b[k]
+        a[i] = total
+    return a
+
+
+def _gather(source: Any, index: Any, out: Any) -> Any:
+    for k in range(_length(out, index)):
+        out[k] = source[index[k]]
+    return out
+
+
+@operation(_gather)
+def gather(source: Tensor, index: Tensor, out: Tensor) -> Tensor:
+    """Fill `out` with `source[index]`, and return it."""
+    return out.copy_(source[index])

@@ -1,7 +1,7 @@
 """How compiled code sees a module: a pointer to a table of its numbers and of where its tensors lie.
 
 Reading `self.weight` builds an array over the tensor's own memory. It has no reference count, so it is free to
-pass around; the `View` keeps the memory alive. Nothing can be assigned to `self`, so no write is lost.
+pass around; the `View` keeps the memory alive. Only a `Scalar` can be assigned, so no write is lost.
 """
 
 import functools
@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
+from numba.core.errors import TypingError
 from numba.core.typing import templates
 from numba.np.arrayobj import populate_array
 
@@ -36,15 +37,16 @@ class ViewType(types.Type):
 class View:
     """The table of one module. `values` holds arrays, numbers and the views of submodules, by name."""
 
-    def __init__(self, owner: str, values: dict[str, Any]) -> None:
+    def __init__(self, owner: str, values: dict[str, Any], scalars: set[str]) -> None:
         self.values, self.words, kinds = values, list[int](), list[Any]()
-        for value in values.values():
+        for name, value in values.items():
             if isinstance(value, View):
                 self.words += value.words
                 kinds.append(value._numba_type_)
             elif isinstance(value, np.ndarray):
                 self.words += value.ctypes.data, *value.shape, *value.strides
-                kinds.append((value.dtype, value.ndim, "C" if value.flags.c_contiguous else "A"))
+                layout = "C" if value.flags.c_contiguous else "A"
+                kinds.append(value.dtype if name in scalars else (value.dtype, value.ndim, layout))
             else:
                 self.words += struct.unpack("q", struct.pack("d" if isinstance(value, float) else "q", value))
                 kinds.append(type(value))
@@ -59,6 +61,8 @@ class View:
 @functools.cache  # Numba is slow to make types
 def _view_type(owner: str, names: tuple[str, ...], kinds: tuple[Any, ...]) -> ViewType:
     def numba_type(kind: Any) -> Any:
+        if isinstance(kind, np.dtype):
+            return types.CPointer(numba.from_dtype(kind))
         if isinstance(kind, tuple):
             return types.Array(numba.from_dtype(kind[0]), *kind[1:])
         return kind if isinstance(kind, ViewType) else numba.typeof(kind())
@@ -86,7 +90,8 @@ class _Attributes(templates.AttributeTemplate):
 
     def generic_resolve(self, kind: ViewType, name: str) -> Any:
         if name in kind.fields:
-            return kind.fields[name][0]
+            field = kind.fields[name][0]
+            return field.dtype if isinstance(field, types.CPointer) else field
         method = RULES[kind.owner].get(name)
         return method and types.BoundFunction(_call_template(method), kind)
 
@@ -128,6 +133,17 @@ def _read_field(context: Any, builder: Any, owner: ViewType, table: Any, name: s
         data = builder.inttoptr(word(0), item.as_pointer())
         populate_array(array, data, shape, strides, itemsize=context.get_abi_sizeof(item), meminfo=None)
         return array._getvalue()
+    if isinstance(kind, types.CPointer):
+        return context.unpack_value(builder, kind.dtype, builder.inttoptr(word(0), context.get_value_type(kind)))
     if kind == types.float64:
         return builder.bitcast(word(0), ir.DoubleType())
     return context.cast(builder, word(0), types.int64, kind)
+
+
+@extending.lower_setattr_generic(ViewType)
+def _write_scalar(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    kind, offset = signature.args[0].fields[name]
+    if not isinstance(kind, types.CPointer):
+        raise TypingError(f"{name} is not a Scalar")
+    address = builder.inttoptr(builder.load(builder.gep(args[0], [WORD(offset)])), context.get_value_type(kind))
+    context.pack_value(builder, kind.dtype, context.cast(builder, args[1], signature.args[1], kind.dtype), address)

@@ -22,7 +22,7 @@ class UnitLimitError(RuntimeError):
 class GaussianUnits(Compilable):
     """The base of `AGSBF`, which explains the arguments. Each rule takes one input, which must be finite."""
 
-    per_unit: tuple[str, ...] = ("centres", "weight")  # the tensors that grow along their last dimension
+    growing = ("centres", "weight")  # the tensors that grow along their last dimension
 
     def __init__(
         self, radius: Tensor, period: Tensor, out_features: int, a_min: float, max_units: int, negligible: float
@@ -39,6 +39,10 @@ class GaussianUnits(Compilable):
     @property
     def num_units(self) -> int:
         return int(self.size)
+
+    @property
+    def capacity(self) -> int:
+        return self.centres.shape[1]
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, num_units={self.num_units}"
@@ -141,13 +145,13 @@ class GaussianUnits(Compilable):
         return order
 
     def _reorder(self, order: Tensor) -> None:
-        for name in self.per_unit:
+        for name in self.growing:
             tensor = getattr(self, name).detach()
             tensor[..., : len(order)] = tensor[..., order]
         self._reindex()
 
     def _resize(self, capacity: int) -> None:
-        for name in self.per_unit:
+        for name in self.growing:
             resize_(getattr(self, name), capacity)
 
     def _refresh(self) -> None:
@@ -166,6 +170,7 @@ class GaussianUnits(Compilable):
         """Rebuild what the rules derive from the units. It is not state, so it is neither saved nor converted."""
         capacity, self._indexed = self.centres.shape[1], self._stamps()
         index = gaussian.index_units((self.centres, self.radius, self.period), self.num_units)
+        self._shapes.clear()
         self.places, self.boxes, self.query, self.gaps = index
         self.inputs = self.boxes.new_full((2, self.in_features), math.nan)
         self.values, self.nearest = self.boxes.new_zeros(2, capacity), self.boxes.new_zeros(2)
@@ -185,13 +190,13 @@ class GaussianUnits(Compilable):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         """Take on the stored capacity. A state that does not fit is refused before anything changes."""
-        names = (*self.per_unit, "size", "radius", "period")
+        names = (*self.growing, "size", "radius", "period")
         stored = {name: state_dict[prefix + name] for name in names if prefix + name in state_dict}
         if len(stored) == len(names):
             capacity = stored["centres"].shape[-1]
             for name, value in stored.items():
                 shape = getattr(self, name).shape
-                if value.shape != ((*shape[:-1], capacity) if name in self.per_unit else shape):
+                if value.shape != ((*shape[:-1], capacity) if name in self.growing else shape):
                     raise RuntimeError(f"{prefix}{name} has shape {tuple(value.shape)}, which does not fit {self}")
             if capacity % BLOCK or not 0 <= int(stored["size"]) <= capacity:
                 raise RuntimeError(f"{prefix}size is {int(stored['size'])}, but the stored capacity is {capacity}")

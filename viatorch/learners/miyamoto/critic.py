@@ -14,7 +14,7 @@ from viatorch.layers.agsbf import AGSBF, Radius
 class TracedAGSBF(AGSBF):
     """A one-output AGSBF with an eligibility trace for each unit."""
 
-    per_unit = (*AGSBF.per_unit, "trace")
+    growing = (*AGSBF.growing, "trace")
 
     def __init__(self, in_features: int, **options: Any) -> None:
         super().__init__(in_features, 1, **options)

@@ -1,0 +1,75 @@
+"""The checks on what Python hands to a rule, so that compiled code needs none.
+
+A rule declares an argument with `Annotated`, which says that it is finite. Each string in it names a size, as an
+attribute of the module:
+
+    Annotated[Tensor, "in_features"]        a vector of that length
+    Annotated[Tensor, "*rows", "actions"]   a matrix. A starred size is free, but the same in each argument.
+    Annotated[Tensor, "actions", OUT]       a vector for the rule to fill, which need not be finite
+    Annotated[int, "grid.num_boxes"]        an index below that
+
+A rule that overrides another keeps the declarations of the arguments that have the same name.
+"""
+
+import functools
+import inspect
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+OUT = object()
+
+
+class Argument(NamedTuple):
+    position: int
+    name: str
+    kind: type
+    sizes: tuple[str, ...]
+    is_output: bool
+
+    def check(self, module: Any, value: Any, free: dict[str, int]) -> None:
+        """`value` is a tensor or an array if it should be. `free` collects the starred sizes of one call."""
+        sizes = [size if size[0] == "*" else operator.attrgetter(size)(module) for size in self.sizes]
+        if self.kind is int and sizes:
+            if not 0 <= operator.index(value) < sizes[0]:
+                raise ValueError(f"{self.name} should be from 0 to {sizes[0] - 1}, not {value}")
+        elif self.kind is Tensor:
+            shape = tuple(value.shape)
+            if shape != tuple(sizes):
+                sizes[: len(shape)] = [
+                    free.setdefault(size, given) if isinstance(size, str) else size
+                    for size, given in zip(sizes, shape, strict=False)
+                ]
+                if shape != tuple(sizes):
+                    raise ValueError(f"{self.name} should have shape {tuple(sizes)}, not {shape}")
+            if self.is_output:
+                if "float" not in str(value.dtype) if isinstance(value, Tensor) else value.dtype.kind != "f":
+                    raise ValueError(f"{self.name} should hold floating-point numbers, not {value.dtype}")
+            elif not (len(shape) == 1 and math.isfinite(sum(value.tolist())) or (abs(value) < math.inf).all()):
+                raise ValueError(f"{self.name} is not finite")
+        elif isinstance(value, tuple):
+            for field, item in value._asdict().items():  # type: ignore[attr-defined]
+                if not math.isfinite(item):
+                    raise ValueError(f"{field} is not finite")
+        elif not math.isfinite(value):
+            raise ValueError(f"{self.name} is not finite")
+
+    def as_array(self, value: Any) -> np.ndarray:
+        if self.is_output and not isinstance(value, np.ndarray):
+            raise ValueError(f"{self.name} should be a tensor or an array to fill, not {type(value).__name__}")
+        return np.asarray(value)
+
+
+@functools.cache
+def declared(cls: type, method: Any) -> list[Argument]:
+    """The declared arguments of `method`, as a rule of `cls`. Positions leave out `self`."""
+    overridden = [getattr(vars(base).get(method.__name__), "source", method) for base in reversed(cls.__mro__)]
+    hints = {n: h for f in (*overridden, method) for n, h in f.__annotations__.items() if hasattr(h, "__metadata__")}
+    return [
+        Argument(i, name, hint.__origin__, tuple(s for s in marks if isinstance(s, str)), OUT in marks)
+        for i, name in enumerate(list(inspect.signature(method).parameters)[1:])
+        if (hint := hints.get(name)) and (marks := hint.__metadata__)
+    ]
