@@ -32,7 +32,7 @@ class Argument(NamedTuple):
 
     def check(self, module: Any, value: Any, free: dict[str, int]) -> None:
         """`value` is a tensor or an array if it should be. `free` collects the starred sizes of one call."""
-        sizes = [size if size[0] == "*" else operator.attrgetter(size)(module) for size in self.sizes]
+        sizes: list[Any] = [size if size[0] == "*" else operator.attrgetter(size)(module) for size in self.sizes]
         if self.kind is int and sizes:
             if not 0 <= operator.index(value) < sizes[0]:
                 raise ValueError(f"{self.name} should be from 0 to {sizes[0] - 1}, not {value}")
@@ -63,8 +63,7 @@ class Argument(NamedTuple):
         return np.asarray(value)
 
 
-@functools.cache
-def declared(cls: type, method: Any) -> list[Argument]:
+def _declared(cls: type, method: Any) -> list[Argument]:
     """The declared arguments of `method`, as a rule of `cls`. Positions leave out `self`."""
     overridden = [getattr(vars(base).get(method.__name__), "source", method) for base in reversed(cls.__mro__)]
     hints = {n: h for f in (*overridden, method) for n, h in f.__annotations__.items() if hasattr(h, "__metadata__")}
@@ -73,3 +72,6 @@ def declared(cls: type, method: Any) -> list[Argument]:
         for i, name in enumerate(list(inspect.signature(method).parameters)[1:])
         if (hint := hints.get(name)) and (marks := hint.__metadata__)
     ]
+
+
+declared: Any = functools.cache(_declared)

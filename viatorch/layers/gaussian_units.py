@@ -22,7 +22,7 @@ class UnitLimitError(RuntimeError):
 class GaussianUnits(Compilable):
     """The base of `AGSBF`, which explains the arguments. Each rule takes one input, which must be finite."""
 
-    growing = ("centres", "weight")  # the tensors that grow along their last dimension
+    growing: tuple[str, ...] = ("centres", "weight")  # the tensors that grow along their last dimension
 
     def __init__(
         self, radius: Tensor, period: Tensor, out_features: int, a_min: float, max_units: int, negligible: float
