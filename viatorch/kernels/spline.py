@@ -16,7 +16,7 @@ Row = tuple[float, float, float, float, float, float]
 
 BISECTIONS = 30  # a peak's time to 1e-9 of its segment, and so its height to 1e-18
 
-_reordering_kernel = partial(kernel, **REORDER)
+_reordering_kernel = partial(kernel, fastmath=REORDER["fastmath"])
 
 
 @inline
