@@ -78,14 +78,15 @@ def test_derivatives_and_cost_match_scipy(engine, seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_peaks_match_the_roots_that_scipy_finds(engine, seed):
+def test_bounds_and_peaks_match_the_roots_that_scipy_finds(engine, seed):
     points, durations, ends = random_path(seed)
     path, reference = layer.plan(points, durations, *ends), oracle(points, durations, ends)
     for order in range(4):
-        for d, peak in enumerate(path.peak(order)):
+        for d, found in enumerate(torch.stack([*path.bounds(order), path.peak(order)], 1).numpy()):
             curve = PPoly.from_spline((reference.t, reference.c[:, d], 5)).derivative(order)
             candidates = np.r_[reference.t, curve.derivative().roots(extrapolate=False)]
-            assert peak.item() == pytest.approx(np.nanmax(np.abs(curve(candidates))), rel=1e-9)
+            values = curve(candidates[np.isfinite(candidates)])
+            assert_near(found, [values.min(), values.max(), abs(values).max()], 1e-9)
 
 
 def test_peak_reports_the_overshoot_around_a_short_segment(engine):
@@ -253,9 +254,10 @@ def test_the_kernels_refuse_shapes_that_disagree():
         return torch.ones(shape, dtype=torch.float64)
 
     for call in (
-        lambda: spline_cpu.solve(ones(9, 2), ones(3), ones(4, 2)),
+        lambda: spline_cpu.solve(ones(9, 2), ones(3), ones(1, 2), [0]),
+        lambda: spline_cpu.solve(ones(4, 2), ones(3), ones(1, 2), [8]),
         lambda: spline_cpu.evaluate(ones(2, 6, 2), ones(9), ones(5), 0, 0.0, torch.float64),
-        lambda: spline_cpu.locate_peak(ones(9, 6, 2), ones(3), 0),
+        lambda: spline_cpu.locate_bounds(ones(9, 6, 2), ones(3), 0),
     ):
         with pytest.raises(ValueError, match="do not agree"):
             call()

@@ -170,10 +170,10 @@ def test_autocast_takes_half_precision_as_float32():
 
 def test_the_definition_makes_no_tensor_off_its_device():
     points, durations, t, *ends = (tensor.to("meta") for tensor in inputs(6))
-    coefficients = spline.solve(points, durations, torch.stack(ends, -2))
+    coefficients = spline.solve(points, durations, torch.stack(ends, -2), [0, 1, 4, 11])
     values = spline.evaluate(coefficients, points[..., 0], t, 1, 0.0, t.dtype)
     assert values.is_meta and spline.jerk_terms(coefficients, durations).is_meta
-    assert spline.peak(coefficients, durations, 1, *spline.locate_peak(coefficients, durations, 1)).is_meta
+    assert spline.bounds(coefficients, durations, 1, *spline.locate_bounds(coefficients, durations, 1)).is_meta
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

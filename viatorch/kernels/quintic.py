@@ -89,9 +89,11 @@ def less_jumps(g3: float, g4: float, g5: float, v0: float, a0: float, v1: float,
 
 
 @inline
-def stiffness(before: Value, after: Value) -> tuple[Value, Value, Value]:
-    """The (v, v), (v, a) and (a, a) slopes of a via-point's equations in its own velocity and acceleration."""
-    p, q = 1 / before, 1 / after
+def stiffness(p: Value, q: Value) -> tuple[Value, Value, Value]:
+    """The (v, v), (v, a) and (a, a) slopes of a via-point's equations in its own velocity and acceleration.
+
+    `p` and `q` are one over the durations before and after it, and 0 where there is no such segment.
+    """
     return 192 * (p * p * p + q * q * q), 36 * (q * q - p * p), 9 * (p + q)
 
 
@@ -101,7 +103,7 @@ def via_point(v0: Value, a0: Value, d1: Value, t1: Value, d2: Value, t2: Value) 
     snap_in, jerk_in = arriving(d1, v0, a0, 0.0, 0.0, t1)
     snap_out, jerk_out = leaving(d2, 0.0, 0.0, 0.0, 0.0, t2)
     snap, jerk = snap_in + snap_out, jerk_in + jerk_out
-    vv, va, aa = stiffness(t1, t2)
+    vv, va, aa = stiffness(1 / t1, 1 / t2)
     determinant = vv * aa - va * va
     return (va * jerk - aa * snap) / determinant, (va * snap - vv * jerk) / determinant
 

@@ -32,62 +32,82 @@ def _row(coefficients: Array, b: int, k: int, d: int) -> Row:
 
 
 @inline
-def _eliminate(durations: Array, v: Array, a: Array, links: Array) -> None:
+def _rows_given(places: Array, count: int) -> Array:
+    """For the velocity and the acceleration of each point, (N, 2): its row among the given values, or -1 if free."""
+    rows = np.empty((count, 2), np.int64)
+    for k in range(count):
+        rows[k, 0] = rows[k, 1] = -1
+    for row in range(len(places)):
+        _require(0 <= places[row] < 2 * count)
+        rows[places[row] >> 1, places[row] & 1] = row
+    return rows
+
+
+@inline
+def _eliminate(durations: Array, rows: Array, v: Array, a: Array, links: Array) -> None:
     """Solve the continuity equations by block elimination. `v` and `a`, (N, D), hold the right side, then the answer.
 
-    Their first and last rows come out zero. `links` (N, 4) is scratch: each pivot's inverse times its coupling.
+    What is given comes out zero. `links` (N, 4) is scratch: each pivot's inverse times its coupling.
     """
     count, dims = v.shape
-    for d in range(dims):
-        v[0, d] = a[0, d] = v[count - 1, d] = a[count - 1, d] = 0.0
     l0 = l1 = l2 = l3 = u0 = u1 = u2 = u3 = 0.0
-    for k in range(1, count - 1):
-        vv, va, aa = quintic.stiffness(durations[k - 1], durations[k])
-        vv, va, aa = vv - (u0 * l0 + u2 * l2), va - (u0 * l1 + u2 * l3), aa - (u1 * l1 + u3 * l3)
-        scale = 1 / (vv * aa - va * va)
-        vv, va, aa = aa * scale, -va * scale, vv * scale
-        for d in range(dims):
-            snap = v[k, d] - u0 * v[k - 1, d] - u2 * a[k - 1, d]
-            jerk = a[k, d] - u1 * v[k - 1, d] - u3 * a[k - 1, d]
-            v[k, d], a[k, d] = vv * snap + va * jerk, va * snap + aa * jerk
-        u0, u2 = quintic.leaving(0.0, 0.0, 0.0, 1.0, 0.0, durations[k])
-        u1, u3 = quintic.leaving(0.0, 0.0, 0.0, 0.0, 1.0, durations[k])
-        l0, l1, l2, l3 = vv * u0 + va * u2, vv * u1 + va * u3, va * u0 + aa * u2, va * u1 + aa * u3
+    for k in range(count):
+        if rows[k, 0] >= 0 and rows[k, 1] >= 0:
+            l0 = l1 = l2 = l3 = 0.0
+            for d in range(dims):
+                v[k, d] = a[k, d] = 0.0
+        else:
+            before, after = max(k - 1, 0), durations[k] if k < count - 1 else np.inf
+            vv, va, aa = quintic.stiffness(1 / durations[before] if k > 0 else 0.0, 1 / after)
+            vv, va, aa = vv - (u0 * l0 + u2 * l2), va - (u0 * l1 + u2 * l3), aa - (u1 * l1 + u3 * l3)
+            if rows[k, 0] < 0 and rows[k, 1] < 0:
+                scale = 1 / (vv * aa - va * va)
+                vv, va, aa = aa * scale, -va * scale, vv * scale
+            else:
+                vv, va, aa = (1 / vv, 0.0, 0.0) if rows[k, 0] < 0 else (0.0, 0.0, 1 / aa)
+            for d in range(dims):
+                snap = v[k, d] - u0 * v[before, d] - u2 * a[before, d]
+                jerk = a[k, d] - u1 * v[before, d] - u3 * a[before, d]
+                v[k, d], a[k, d] = vv * snap + va * jerk, va * snap + aa * jerk
+            u0, u2 = quintic.leaving(0.0, 0.0, 0.0, 1.0, 0.0, after)
+            u1, u3 = quintic.leaving(0.0, 0.0, 0.0, 0.0, 1.0, after)
+            l0, l1, l2, l3 = vv * u0 + va * u2, vv * u1 + va * u3, va * u0 + aa * u2, va * u1 + aa * u3
         links[k, 0], links[k, 1], links[k, 2], links[k, 3] = l0, l1, l2, l3
-    for k in range(count - 3, 0, -1):
-        for d in range(dims):
-            v[k, d] -= links[k, 0] * v[k + 1, d] + links[k, 1] * a[k + 1, d]
-            a[k, d] -= links[k, 2] * v[k + 1, d] + links[k, 3] * a[k + 1, d]
+    for k in range(count - 2, -1, -1):
+        if rows[k, 0] < 0 or rows[k, 1] < 0:
+            for d in range(dims):
+                v[k, d] -= links[k, 0] * v[k + 1, d] + links[k, 1] * a[k + 1, d]
+                a[k, d] -= links[k, 2] * v[k + 1, d] + links[k, 3] * a[k + 1, d]
 
 
 @kernel
-def solve(points: Array, durations: Array, ends: Array, out: Array) -> None:
+def solve(places: Array, points: Array, durations: Array, given: Array, out: Array) -> None:
     batch, count, dims = points.shape
-    _require(count > 1 and durations.shape == (batch, count - 1) and ends.shape == (batch, 4, dims))
+    _require(count > 1 and durations.shape == (batch, count - 1) and given.shape == (batch, len(places), dims))
     _require(out.shape == (batch, count - 1, 6, dims))
     slopes, v, a = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, dims))
     dv, da, links = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, 4))
+    rows = _rows_given(places, count)
     for b in range(batch):
         for k in range(count - 1):
             for d in range(dims):
                 slopes[k, d] = (points[b, k + 1, d] - points[b, k, d]) / durations[b, k]
-        for d in range(dims):
-            v[0, d], a[0, d] = ends[b, 0, d], ends[b, 1, d]
-            v[count - 1, d], a[count - 1, d] = ends[b, 2, d], ends[b, 3, d]
-        for k in range(1, count - 1):
-            shorter = k - 1 if durations[b, k - 1] < durations[b, k] else k
+        for k in range(count):
+            shorter = k - 1 if k == count - 1 or (k > 0 and durations[b, k - 1] < durations[b, k]) else k
             for d in range(dims):
-                v[k, d], a[k, d] = slopes[shorter, d], 0.0
+                v[k, d] = slopes[shorter, d] if rows[k, 0] < 0 else given[b, rows[k, 0], d]
+                a[k, d] = 0.0 if rows[k, 1] < 0 else given[b, rows[k, 1], d]
+        for d in range(dims):
+            dv[0, d] = da[0, d] = 0.0
         for k in range(count - 1):
             h = durations[b, k]
             for d in range(dims):
                 v0, v1 = v[k, d] - slopes[k, d], v[k + 1, d] - slopes[k, d]
                 dv[k + 1, d], da[k + 1, d] = quintic.arriving(0.0, v0, a[k, d], v1, a[k + 1, d], h)
-                if k > 0:
-                    snap, jerk = quintic.leaving(0.0, v0, a[k, d], v1, a[k + 1, d], h)
-                    dv[k, d] += snap
-                    da[k, d] += jerk
-        _eliminate(durations[b], dv, da, links)
+                snap, jerk = quintic.leaving(0.0, v0, a[k, d], v1, a[k + 1, d], h)
+                dv[k, d] += snap
+                da[k, d] += jerk
+        _eliminate(durations[b], rows, dv, da, links)
         for k in range(count - 1):
             h = durations[b, k]
             for d in range(dims):
@@ -99,23 +119,32 @@ def solve(points: Array, durations: Array, ends: Array, out: Array) -> None:
 
 @kernel
 def solve_backward(
-    durations: Array, coefficients: Array, grad: Array, grad_points: Array, grad_durations: Array, grad_ends: Array
+    places: Array,
+    durations: Array,
+    coefficients: Array,
+    grad: Array,
+    grad_points: Array,
+    grad_durations: Array,
+    grad_given: Array,
 ) -> None:
     """The adjoint method: one more solve gives the multipliers `v` and `a` of the continuity equations."""
     batch, count, dims = grad_points.shape
     _require(count > 1 and durations.shape == grad_durations.shape == (batch, count - 1))
-    _require(coefficients.shape == grad.shape == (batch, count - 1, 6, dims) and grad_ends.shape == (batch, 4, dims))
+    _require(coefficients.shape == grad.shape == (batch, count - 1, 6, dims))
+    _require(grad_given.shape == (batch, len(places), dims))
     v, a, links = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, 4))
+    rows = _rows_given(places, count)
     for b in range(batch):
+        for d in range(dims):
+            v[0, d] = a[0, d] = 0.0
         for k in range(count - 1):
             h = durations[b, k]
             for d in range(dims):
                 _, g1, g2, g3, g4, g5 = _row(grad, b, k, d)
                 _, gv0, ga0, v[k + 1, d], a[k + 1, d] = quintic.pull_back(g3, g4, g5, h)
-                if k > 0:
-                    v[k, d] += g1 + gv0
-                    a[k, d] += g2 + ga0
-        _eliminate(durations[b], v, a, links)
+                v[k, d] += g1 + gv0
+                a[k, d] += g2 + ga0
+        _eliminate(durations[b], rows, v, a, links)
         for k in range(count - 1):
             h, grad_h = durations[b, k], 0.0
             for d in range(dims):
@@ -124,10 +153,14 @@ def solve_backward(
                 gd, gv0, ga0, gv1, ga1 = quintic.pull_back(g3, g4, g5, h)
                 grad_points[b, k, d] += g0 - gd
                 grad_points[b, k + 1, d] += gd
-                if k == 0:
-                    grad_ends[b, 0, d], grad_ends[b, 1, d] = g1 + gv0, g2 + ga0
-                if k == count - 2:
-                    grad_ends[b, 2, d], grad_ends[b, 3, d] = gv1, ga1
+                if rows[k, 0] >= 0:
+                    grad_given[b, rows[k, 0], d] += g1 + gv0
+                if rows[k, 1] >= 0:
+                    grad_given[b, rows[k, 1], d] += g2 + ga0
+                if rows[k + 1, 0] >= 0:
+                    grad_given[b, rows[k + 1, 0], d] += gv1
+                if rows[k + 1, 1] >= 0:
+                    grad_given[b, rows[k + 1, 1], d] += ga1
                 # Arriving later at the same state is arriving on time at the state of a moment before.
                 for order, weight in enumerate((gd, gv1, ga1, a[k + 1, d], -v[k + 1, d])):
                     grad_h -= weight * quintic.derivative(order + 1, h, *_row(coefficients, b, k, d))
@@ -225,14 +258,14 @@ def evaluate_backward(
 
 
 @kernel
-def locate_peak(order: int, coefficients: Array, durations: Array, segments: Array, times: Array) -> None:
+def locate_bounds(order: int, coefficients: Array, durations: Array, segments: Array, times: Array) -> None:
     batch, count, width, dims = coefficients.shape
-    _require(durations.shape == (batch, count) and segments.shape == times.shape == (batch, dims))
+    _require(durations.shape == (batch, count) and segments.shape == times.shape == (batch, 2, dims))
     _require(width == 6 and 0 <= order <= 3)
     edges = np.zeros(6)
     for b in range(batch):
         for d in range(dims):
-            best = -1.0
+            low, top = np.inf, -np.inf
             for k in range(count):
                 x0, v0, a0, c3, c4, c5 = _row(coefficients, b, k, d)
                 edges[1] = durations[b, k]
@@ -248,6 +281,8 @@ def locate_peak(order: int, coefficients: Array, durations: Array, segments: Arr
                                     high -= width
                         edges[i] = high
                 for i in range(6 - order):
-                    size = abs(quintic.derivative(order, edges[i], x0, v0, a0, c3, c4, c5))
-                    if size > best:
-                        best, segments[b, d], times[b, d] = size, k, edges[i]
+                    value = quintic.derivative(order, edges[i], x0, v0, a0, c3, c4, c5)
+                    if value < low:
+                        low, segments[b, 0, d], times[b, 0, d] = value, k, edges[i]
+                    if value > top:
+                        top, segments[b, 1, d], times[b, 1, d] = value, k, edges[i]

@@ -12,6 +12,8 @@ from viatorch.checks import require_finite
 
 Values = Any  # a tensor, an array, a nested list or a number
 
+_CPU = torch.device("cpu")
+
 
 def as_tensors(**arguments: Values) -> list[Tensor]:
     """Tensors on the device of the first tensor given, with nothing rounded.
@@ -20,14 +22,24 @@ def as_tensors(**arguments: Values) -> list[Tensor]:
     are as `as_tensor` gives them.
     """
     (leader, first), *others = arguments.items()
-    if isinstance(first, Tensor):
-        like = _autocast(first)
-    else:
-        devices = (device for value in arguments.values() if (device := _device_in(value)) is not None)
-        like = read_numbers(leader, first, next(devices, None))
-    if like.dtype not in (torch.float32, torch.float64):
-        raise ValueError(f"{leader} should be float32 or float64, not {like.dtype}")
+    like = _leader(leader, first, tuple(arguments.values()))
     return [like, *[as_tensor(name, value, like, leader) for name, value in others]]
+
+
+def as_points(points: Values, *others: Values) -> Tensor:
+    """Finite (..., N, D) points in the dtype that results should have, on the device of the call's first tensor."""
+    points = _leader("points", points, (points, *others))
+    if points.ndim < 2 or points.shape[-2] < 2 or points.shape[-1] < 1:
+        raise ValueError(f"points should have shape (..., N, D) with N >= 2 and D >= 1, not {tuple(points.shape)}")
+    require_finite("points", points)
+    return points
+
+
+def _leader(name: str, value: Values, arguments: tuple[Values, ...]) -> Tensor:
+    like = _autocast(value) if isinstance(value, Tensor) else read_numbers(name, value, _device_in(arguments, None))
+    if like.dtype not in (torch.float32, torch.float64):
+        raise ValueError(f"{name} should be float32 or float64, not {like.dtype}")
+    return like
 
 
 def as_tensor(name: str, value: Values, like: Tensor, leader: str) -> Tensor:
@@ -51,7 +63,7 @@ def read_numbers(name: str, value: Values, device: torch.device | None = None) -
     try:
         if not torch.compiler.is_compiling() and np.ma.is_masked(value):
             raise ValueError("some of its entries are masked")
-        if isinstance(value, list | tuple) and (own := _device_in(value)) is not None:
+        if isinstance(value, list | tuple) and (own := _device_in(value, _CPU)) is not None:
             return _stack(value, device or own)
         if not hasattr(value, "__array__"):
             return torch.tensor(value, dtype=torch.float64, device=device)
@@ -63,15 +75,13 @@ def read_numbers(name: str, value: Values, device: torch.device | None = None) -
         raise ValueError(f"{name} should be a tensor, or an array or list of real numbers: {error}") from None
 
 
-def _device_in(value: Values) -> torch.device | None:
-    """The device of the first tensor or array in a nested list, or of a tensor."""
-    if isinstance(value, list | tuple):
-        for item in value:
-            if not isinstance(item, float | int):
-                device = torch.device("cpu") if isinstance(item, np.ndarray) else _device_in(item)
-                if device is not None:
-                    return device
-    return value.device if isinstance(value, Tensor) else None
+def _device_in(value: Values, of_arrays: torch.device | None) -> torch.device | None:
+    """The device of the first tensor in nested lists and dicts. Arrays count as being on `of_arrays`."""
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if not isinstance(item, float | int) and (device := _device_in(item, of_arrays)) is not None:
+                return device
+    return value.device if isinstance(value, Tensor) else of_arrays if isinstance(value, np.ndarray) else None
 
 
 def _stack(items: list[Values] | tuple[Values, ...], device: torch.device) -> Tensor:
@@ -86,12 +96,6 @@ def _autocast(tensor: Tensor) -> Tensor:
     """Under autocast, half precision becomes float32, as it does for torch's own precise operations."""
     half = tensor.dtype in (torch.float16, torch.bfloat16)
     return tensor.float() if half and torch.is_autocast_enabled(tensor.device.type) else tensor
-
-
-def require_points(points: Tensor) -> None:
-    if points.ndim < 2 or points.shape[-2] < 2 or points.shape[-1] < 1:
-        raise ValueError(f"points should have shape (..., N, D) with N >= 2 and D >= 1, not {tuple(points.shape)}")
-    require_finite("points", points)
 
 
 def require_positive(name: str, tensor: Tensor, entry: str = "entry", least_share: float = 0.0) -> float:
@@ -138,6 +142,13 @@ def broadcast(name: str, shape: tuple[int, ...], other: tuple[int, ...]) -> tupl
     if any(a != b and a != 1 and b != 1 for a, b in pairs):
         raise ValueError(f"{name} has batch shape {tuple(shape)}, which does not broadcast with {tuple(other)}")
     return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def per_dimension(name: str, value: Tensor, batch: tuple[int, ...], dims: int) -> tuple[int, ...]:
+    """The batch shape once `value`, one number or one for each dimension, has joined it."""
+    if value.ndim > 0 and value.shape[-1] not in (1, dims):
+        raise ValueError(f"{name} should be a number or have shape (..., {dims}), not {tuple(value.shape)}")
+    return broadcast(name, value.shape[:-1], batch)
 
 
 def expand(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -26,7 +26,7 @@ def stretch_of_one_curve(coefficients: Tensor, durations: Tensor, limits: Limits
     """The stretch (...) where no velocity or acceleration is given. It is 1 if no limit applies to what moves."""
     stretch = torch.zeros_like(durations[..., 0])
     for order, limit in limits.items():
-        load = (_peak(coefficients, durations, order) / limit).amax(-1)
+        load = (spline_cpu.peak(coefficients, durations, order) / limit).amax(-1)
         stretch = stretch.maximum(torch.where(load > 0, torch.where(load > 0, load, 1.0) ** (1 / order), 0.0))
     return torch.where(stretch > 0, stretch, 1.0)
 
@@ -48,7 +48,7 @@ def stretch_of_parts(parts: Parts, durations: Tensor, limits: Limits) -> Tensor:
     rate = torch.where((slope < 0) & ((start != 1) | (stretch != 1)), 1 / slope, 0.0)
     for _ in range(2):
         curve = mix(parts, stretch)
-        loads = [(_peak(curve, durations, n) / limit).amax(-1) / stretch**n for n, limit in limits.items()]
+        loads = [(spline_cpu.peak(curve, durations, n) / limit).amax(-1) / stretch**n for n, limit in limits.items()]
         load = torch.stack(loads).amax(0)
         stretch = stretch - rate * (load - load.detach())
     return stretch
@@ -60,16 +60,12 @@ def mix(parts: Parts, stretch: Tensor) -> Tensor:
     return parts[0] + s * (parts[1] + s * parts[2])
 
 
-def _peak(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
-    return spline.peak(coefficients, durations, order, *spline_cpu.locate_peak(coefficients, durations, order))
-
-
 def _advance(parts: Parts, durations: Tensor, limits: Limits, stretch: Tensor) -> tuple[Tensor, Tensor]:
     """A stretch below which some peak's place is still over its limit; and the slope of the highest load."""
     curve, s, steps, loads, slopes = mix(parts, stretch), stretch[..., None], [], [], []
     for n, limit in limits.items():
-        place = spline_cpu.locate_peak(curve, durations, n)
-        a, b, c = (spline.value_at(part, n, *place) / limit for part in parts)
+        places = spline_cpu.locate_bounds(curve, durations, n)
+        a, b, c = ((spline.value_at(part, n, *places) / limit[..., None, :]).flatten(-2) for part in parts)
         value = a + s * (b + s * c)
         rise, bend, load = value.sign() * (b + 2 * s * c), value.sign() * c, value.abs() / s**n
         # At s + step, the excess over the limit is p0 + p1 step + p2 step^2, less step^3 for jerk.
@@ -81,7 +77,7 @@ def _advance(parts: Parts, durations: Tensor, limits: Limits, stretch: Tensor) -
         root = (p1 * p1 - 4 * p0 * p2).sqrt()
         step = torch.where(p1 < 0, 2 * p0 / (root - p1), (root + p1) / (-2 * p2))
         over = load > 1 + _ROUNDING
-        _require_hope(n, over & ~((step > 0) & (step < 1e12 * s.clamp(min=1))))
+        _require_hope(n, (over & ~((step > 0) & (step < 1e12 * s.clamp(min=1)))).unflatten(-1, (2, -1)).any(-2))
         steps.append(torch.where(over, step, 0.0))
         loads.append(load)
         slopes.append(rise / s**n - n * load / s)

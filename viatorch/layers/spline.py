@@ -7,6 +7,7 @@ The arguments of one call have the same batch shape, and are taken as valid.
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from viatorch.kernels import quintic
 from viatorch.kernels.spline import BISECTIONS
@@ -25,35 +26,69 @@ def tie_repeats(points: Tensor, durations: Tensor) -> Tensor:
     brief = durations < BRIEF * durations.amax(-1, keepdim=True)
     repeated = brief & (points[..., 1:, :] == points[..., :-1, :]).all(-1)
     own = torch.where(repeated, 0, torch.arange(1, points.shape[-2], device=points.device))
-    first = torch.nn.functional.pad(own.cummax(-1).values, (1, 0))
+    first = pad(own.cummax(-1).values, (1, 0))
     return points.gather(-2, first[..., None].expand(points.shape))
 
 
-def solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
-    """The coefficients through `points`. `ends` (..., 4, D) is velocity and acceleration at the start, then the end.
+def solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
+    """The coefficients through `points`, with the values `given` (..., len(places), D), and all else free.
+
+    The velocity at point k is at place 2 k, and the acceleration at 2 k + 1.
 
     The curve is found as a correction to a guess, and each segment is seen from a frame that moves at its mean
     velocity. A very short segment then never subtracts large numbers that nearly cancel.
     """
-    h = durations[..., None]
+    h, count = durations[..., None], points.shape[-2]
     slopes = (points[..., 1:, :] - points[..., :-1, :]) / h
-    before, after = h[..., :-1, :], h[..., 1:, :]
-    guess = torch.where(before < after, slopes[..., :-1, :], slopes[..., 1:, :]).detach()
-    v = torch.cat([ends[..., 0:1, :], guess, ends[..., 2:3, :]], -2)
-    a = torch.cat([ends[..., 1:2, :], torch.zeros_like(guess), ends[..., 3:4, :]], -2)
+    inner = torch.where(h[..., :-1, :] < h[..., 1:, :], slopes[..., :-1, :], slopes[..., 1:, :])
+    guess = torch.cat([slopes[..., :1, :], inner, slopes[..., -1:, :]], -2).detach()
+    rows = {place: row + 1 for row, place in enumerate(places)}
+    index = torch.tensor([rows.get(place, 0) for place in range(2 * count)], device=points.device)
+    free = (index == 0).view(count, 2, 1)
+    values = pad(given, (0, 0, 1, 0)).index_select(-2, index).unflatten(-2, (count, 2))
+    v, a = torch.where(free[:, 0], guess, values[..., 0, :]), values[..., 1, :]
     v0, v1 = v[..., :-1, :] - slopes, v[..., 1:, :] - slopes
-    if guess.shape[-2] > 0:
+    if len(places) < 2 * count:
         segments = 0.0, v0, a[..., :-1, :], v1, a[..., 1:, :], h
         arriving, leaving = torch.stack(quintic.arriving(*segments), -2), torch.stack(quintic.leaving(*segments), -2)
-        vv, va, aa = quintic.stiffness(durations[..., :-1], durations[..., 1:])
-        v_on_v, v_on_a = quintic.leaving(0.0, 0.0, 0.0, 1.0, 0.0, durations[..., 1:-1])
-        a_on_v, a_on_a = quintic.leaving(0.0, 0.0, 0.0, 0.0, 1.0, durations[..., 1:-1])
-        jumps = arriving[..., :-1, :, :] + leaving[..., 1:, :, :]
-        errors = solve_tridiagonal(_blocks(vv, va, va, aa), _blocks(v_on_v, a_on_v, v_on_a, a_on_a), jumps, _invert)
-        dv, da = torch.nn.functional.pad(errors, (0, 0, 0, 0, 1, 1)).unbind(-2)
+        jumps = pad(arriving, (0, 0, 0, 0, 1, 0)) + pad(leaving, (0, 0, 0, 0, 0, 1))
+        rates = 1 / durations
+        vv, va, aa = quintic.stiffness(pad(rates, (1, 0)), pad(rates, (0, 1)))
+        v_on_v, v_on_a = quintic.leaving(0.0, 0.0, 0.0, 1.0, 0.0, durations)
+        a_on_v, a_on_a = quintic.leaving(0.0, 0.0, 0.0, 0.0, 1.0, durations)
+        # What is given is coupled to nothing, and has no error.
+        own = torch.where(free & free.mT, _blocks(vv, va, va, aa), torch.eye(2, dtype=h.dtype, device=h.device))
+        links = torch.where(free[:-1] & free[1:].mT, _blocks(v_on_v, a_on_v, v_on_a, a_on_a), 0.0)
+        dv, da = solve_tridiagonal(own, links, torch.where(free, jumps, 0.0), _invert).unbind(-2)
         v, a, v0, v1 = v - dv, a - da, v0 - dv[..., :-1, :], v1 - dv[..., 1:, :]
     higher = quintic.coefficients(0.0, v0, a[..., :-1, :], v1, a[..., 1:, :], h)
     return torch.stack([points[..., :-1, :], v[..., :-1, :], a[..., :-1, :], *higher], -2)
+
+
+def close(coefficients: Tensor, durations: Tensor, loose: list[int]) -> Tensor:
+    """A loop with the least jerk, from one whose last two dimensions answer to a unit state where it joins.
+
+    That is a unit velocity (0), then acceleration (1). `loose` says which of them are free.
+    """
+    first, last = coefficients[..., 0, :, :].unbind(-2), coefficients[..., -1, :, :].unbind(-2)
+    h = durations[..., -1:]
+    jumps = torch.stack([quintic.derivative(n, h, *last) - quintic.derivative(n, 0.0, *first) for n in (4, 3)], -2)
+    held = torch.diag(h.new_tensor([order not in loose for order in (0, 1)]))
+    jumps = (torch.eye(2, dtype=h.dtype, device=h.device) - held) @ jumps
+    state = _invert(jumps[..., -2:] + held) @ jumps[..., :-2]
+    return coefficients[..., :-2] - coefficients[..., -2:] @ state[..., None, :, :]
+
+
+def blend(durations: Tensor) -> Tensor:
+    """How far (..., N) one reach from rest at 0 to rest at 1, over all the durations, has come at each point."""
+    times = pad(durations.cumsum(-1), (1, 0))
+    return quintic.derivative(0, times / times[..., -1:], 0.0, 0.0, 0.0, *quintic.coefficients(1.0, 0, 0, 0, 0, 1.0))
+
+
+def advance(coefficients: Tensor, time: Tensor) -> Tensor:
+    """The same polynomials, each as from that `time` (..., S) into it."""
+    rows = [quintic.derivative(n, time[..., None], *coefficients.unbind(-2)) for n in range(6)]
+    return torch.stack([row / factor for row, factor in zip(rows, (1, 1, 1, 6, 24, 120), strict=True)], -2)
 
 
 def _blocks(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
@@ -69,7 +104,7 @@ def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: 
     """The derivative of that order at `t` (..., M), as (..., M, D) in `dtype`."""
     end = times[..., -1:]
     held = torch.where(t > end, end, torch.where(t < 0, 0.0, t))
-    segment = torch.searchsorted(times[..., 1:-1].clone(), held.contiguous(), right=True)
+    segment = _search(times, held)
     local = held - times.gather(-1, segment)
     index = segment[..., None].expand(*segment.shape, coefficients.shape[-1])
     values = quintic.derivative(order, local[..., None], *(c.gather(-2, index) for c in coefficients.unbind(-2)))
@@ -79,35 +114,51 @@ def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: 
     return values.to(dtype)
 
 
+def _search(times: Tensor, t: Tensor) -> Tensor:
+    """The segment that holds each time."""
+    if not torch.compiler.is_exporting():
+        return torch.searchsorted(times[..., 1:-1].clone(), t.contiguous(), right=True)
+    segment, count = torch.zeros_like(t, dtype=torch.int64), times.shape[-1] - 1  # ONNX has no searchsorted
+    while count > 1:
+        half = count // 2
+        segment, count = torch.where(times.gather(-1, segment + half) <= t, segment + half, segment), count - half
+    return segment
+
+
+def jerk_cost(coefficients: Tensor, durations: Tensor) -> Tensor:
+    """The integral of squared jerk, summed over the dimensions: (...)."""
+    h, (nodes, weights) = durations[..., None, None], durations.new_tensor(quintic.GAUSS)[..., None]
+    return (weights * h * quintic.derivative(3, nodes * h, *coefficients.chunk(6, -2)).square()).sum((-3, -2, -1))
+
+
 def jerk_terms(coefficients: Tensor, durations: Tensor) -> Tensor:
-    """(..., N - 1, 3, D) numbers whose squares add up to the integral of squared jerk."""
+    """(..., N - 1, 3, D) numbers whose squares add up to that."""
     h, (nodes, weights) = durations[..., None, None], durations.new_tensor(quintic.GAUSS)[..., None]
     return (weights * h).sqrt() * quintic.derivative(3, nodes * h, *coefficients.chunk(6, -2))
 
 
-def peak(coefficients: Tensor, durations: Tensor, order: int, segment: Tensor, time: Tensor) -> Tensor:
-    """The size (..., D) of the derivative of that order at the place that `locate_peak` found."""
-    row, length = _row(coefficients, segment), durations.gather(-1, segment)
+def bounds(coefficients: Tensor, durations: Tensor, order: int, segment: Tensor, time: Tensor) -> Tensor:
+    """The derivative of that order (..., 2, D) at the places that `locate_bounds` found."""
+    row, length = _row(coefficients, segment), durations.gather(-1, segment.flatten(-2)).view(segment.shape)
     # A peak moves as the path changes: with the segment's end, or with the root, by one step of Newton's method.
     slope, bend = quintic.derivative(order + 1, time, *row), quintic.derivative(order + 2, time, *row)
     at_root = slope.abs() < 1e-6 * length * bend.abs()
     step = torch.where(at_root, slope, 0.0) / torch.where(at_root, bend, 1.0)
     time = torch.where(time >= length, length, torch.where(time > 0, time - step, 0.0))
-    return quintic.derivative(order, time, *row).abs()
+    return quintic.derivative(order, time, *row)
 
 
 def value_at(coefficients: Tensor, order: int, segment: Tensor, time: Tensor) -> Tensor:
-    """The derivative of that order (..., D), at a place of its own for each dimension."""
+    """The derivative of that order at places (..., 2, D)."""
     return quintic.derivative(order, time, *_row(coefficients, segment))
 
 
 def _row(coefficients: Tensor, segment: Tensor) -> tuple[Tensor, ...]:
-    index = segment[..., None, None, :].expand(*segment.shape[:-1], 1, 6, -1)
-    return coefficients.gather(-3, index)[..., 0, :, :].unbind(-2)
+    return coefficients.gather(-3, segment[..., None, :].expand(*segment.shape[:-1], 6, segment.shape[-1])).unbind(-2)
 
 
-def locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    """The segment and the time into it, both (..., D), at which the derivative of that order is largest in size.
+def locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
+    """The segments and the times into them, both (..., 2, D), at which a derivative is lowest and highest.
 
     That is at a via-point, or at a root of the next derivative. A polynomial has at most one root between two roots
     of its own derivative, so each derivative's roots, from the fourth down, bracket the next ones.
@@ -118,8 +169,9 @@ def locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Te
     for degree in range(4, order, -1):
         roots = _bisect(degree, edges[..., :-1, :], edges[..., 1:, :], columns)
         edges = torch.cat([edges[..., :1, :], roots, h], -2)
-    best = quintic.derivative(order, edges, *columns).abs().flatten(-3, -2).argmax(-2)
-    return best // edges.shape[-2], edges.flatten(-3, -2).gather(-2, best[..., None, :])[..., 0, :]
+    values = quintic.derivative(order, edges, *columns).flatten(-3, -2)
+    best = torch.stack([values.argmin(-2), values.argmax(-2)], -2)
+    return best // edges.shape[-2], edges.flatten(-3, -2).gather(-2, best)
 
 
 def _bisect(order: int, low: Tensor, high: Tensor, columns: tuple[Tensor, ...]) -> Tensor:

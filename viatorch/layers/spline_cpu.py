@@ -22,10 +22,10 @@ Gradients = tuple[Tensor, Tensor, Tensor]
 _ops = torch.ops.viatorch
 
 
-def solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
+def solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
     if not _kernels_apply(points):
-        return spline.solve(points, durations, ends)
-    return (_ops.solve if _tracked(points, durations, ends) else _solve)(points, durations, ends)
+        return spline.solve(points, durations, given, places)
+    return (_ops.solve if _tracked(points, durations, given) else _solve)(points, durations, given, places)
 
 
 def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
@@ -35,9 +35,19 @@ def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: 
     return function(coefficients, times, t, order, grace, dtype)
 
 
-def locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    locate = _ops.locate_peak if _kernels_apply(coefficients) else spline.locate_peak
+def locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
+    locate = _ops.locate_bounds if _kernels_apply(coefficients) else spline.locate_bounds
     return locate(coefficients.detach(), durations.detach(), order)
+
+
+def bounds(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
+    """The lowest and the highest value of the derivative of that order, (..., 2, D)."""
+    return spline.bounds(coefficients, durations, order, *locate_bounds(coefficients, durations, order))
+
+
+def peak(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
+    """Its largest size, (..., D)."""
+    return bounds(coefficients, durations, order).abs().amax(-2)
 
 
 def _kernels_apply(tensor: Tensor) -> bool:
@@ -67,7 +77,7 @@ def _operator(outputs: Callable[..., Any]) -> Callable[[Callable[..., Any]], Cal
     return register
 
 
-def _new_coefficients(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
+def _new_coefficients(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
     return points.new_empty(*durations.shape, 6, points.shape[-1])
 
 
@@ -78,7 +88,7 @@ def _new_samples(
 
 
 def _new_places(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    shape = *durations.shape[:-1], coefficients.shape[-1]
+    shape = *durations.shape[:-1], 2, coefficients.shape[-1]
     return durations.new_zeros(shape, dtype=torch.int64), durations.new_zeros(shape)
 
 
@@ -87,9 +97,9 @@ def _new_gradients(first: Tensor, second: Tensor, third: Tensor, *_: Any) -> Gra
 
 
 @_operator(_new_coefficients)
-def _solve(points: Tensor, durations: Tensor, ends: Tensor) -> Tensor:
-    out = _new_coefficients(points, durations, ends)
-    kernels.solve(*_arrays(durations.shape[:-1], points, durations, ends, out))
+def _solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
+    out = _new_coefficients(points, durations, given, places)
+    kernels.solve(np.array(places, np.int64), *_arrays(durations.shape[:-1], points, durations, given, out))
     return out
 
 
@@ -101,16 +111,20 @@ def _evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace:
 
 
 @_operator(_new_places)
-def _locate_peak(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
+def _locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
     out = _new_places(coefficients, durations, order)
-    kernels.locate_peak(order, *_arrays(durations.shape[:-1], coefficients, durations, *out))
+    kernels.locate_bounds(order, *_arrays(durations.shape[:-1], coefficients, durations, *out))
     return out
 
 
 @_operator(_new_gradients)
-def _solve_backward(points: Tensor, durations: Tensor, ends: Tensor, coefficients: Tensor, grad: Tensor) -> Gradients:
-    out = _new_gradients(points, durations, ends)
-    kernels.solve_backward(*_arrays(durations.shape[:-1], durations, coefficients, grad, *out))
+def _solve_backward(
+    points: Tensor, durations: Tensor, given: Tensor, places: list[int], coefficients: Tensor, grad: Tensor
+) -> Gradients:
+    out = _new_gradients(points, durations, given)
+    kernels.solve_backward(
+        np.array(places, np.int64), *_arrays(durations.shape[:-1], durations, coefficients, grad, *out)
+    )
     return out
 
 
@@ -123,8 +137,9 @@ def _evaluate_backward(
     return out
 
 
-def _save_solve(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs, output)
+def _save_solve(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3], output)
+    ctx.places = inputs[3]
 
 
 def _save_evaluate(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -133,9 +148,10 @@ def _save_evaluate(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _differentiate_solve(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    *inputs, coefficients = ctx.saved_tensors
     if _backward_kernels_apply(grad):
-        return _ops.solve_backward(*ctx.saved_tensors, grad)
-    return _backward_by_definition(spline.solve, grad, *ctx.saved_tensors[:3])
+        return *_ops.solve_backward(*inputs, ctx.places, coefficients, grad), None
+    return *_backward_by_definition(partial(spline.solve, places=ctx.places), grad, *inputs), None
 
 
 def _differentiate_evaluate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

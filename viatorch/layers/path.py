@@ -1,0 +1,234 @@
+"""A solved path: what can be read from it, and the paths that can be made from it."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from viatorch.checks import require_finite
+from viatorch.layers import pace, spline, spline_cpu
+from viatorch.layers.arguments import (
+    Values,
+    as_tensor,
+    between_graphs,
+    broadcast,
+    expand,
+    per_dimension,
+    require,
+    same_shape,
+)
+from viatorch.layers.conditions import Conditions, whole_turns
+
+
+class MinimumJerkPath:
+    """A batch of solved paths, from `MinimumJerk.plan`, `fastest` or `fit_via_points`.
+
+    It never changes: it shares no memory with what it was planned from, or with what it returns.
+    """
+
+    def __init__(
+        self,
+        curve: Tensor,
+        spans: Tensor,
+        knots: Tensor,
+        conditions: Conditions,
+        dtype: torch.dtype,
+        starts: list[int] | None = None,
+    ) -> None:
+        # `curve` (..., S, 6, D) and `spans` (..., S) are the coefficients and durations of the pieces, without pauses.
+        # `starts` is the number of pieces before each knot. It is None where a segment is one piece.
+        self._curve, self._spans, self._knots, self._starts = curve, spans, knots, starts
+        self._conditions, self._like = conditions, knots.new_empty(0, dtype=dtype)
+        self._played, spans = self._with_pauses() if conditions.pauses else (curve, spans)
+        self._times = pad(spans.cumsum(-1), (1, 0))
+
+    @property
+    def points(self) -> Tensor:
+        """The start, the via-points and the goal, (..., N, D). Angles are unwrapped."""
+        return self._copy(self._knots[..., :-1, :] if self._conditions.closed else self._knots)
+
+    @property
+    def durations(self) -> Tensor:
+        """The time from leaving each point to reaching the next: (..., N - 1), or (..., N) for a loop."""
+        return self._copy(self._durations())
+
+    @property
+    def times(self) -> Tensor:
+        """When the path reaches each point, (..., N)."""
+        times = self._times
+        if self._starts or self._conditions.pauses:
+            marks, waits = [], 0
+            for knot, pieces in enumerate(self._before()):
+                marks.append(pieces + waits)
+                waits += knot in self._conditions.pauses
+            times = times[..., marks]
+        return self._copy(times[..., :-1] if self._conditions.closed else times)
+
+    @property
+    def duration(self) -> Tensor:
+        """The total time, with the pauses: (...)."""
+        return self._copy(self._times[..., -1])
+
+    def __call__(self, t: Values, order: int = 0) -> Tensor:
+        """Position (order 0), velocity, acceleration or jerk (3) at times (..., M), as (..., M, D).
+
+        One number gives (..., D). Before the start and after the end, the path stands still at that end.
+        """
+        order = _order(order)
+        t = as_tensor("t", t, self._like, "the path")
+        require_finite("t", t)
+        settings = order, max(spline.GRACE[t.dtype], spline.GRACE[self._like.dtype]), self._like.dtype
+        if t.ndim == 0:
+            return self._evaluate(t.double()[None], *settings)[..., 0, :]
+        return self._evaluate(t.double(), *settings)
+
+    def _evaluate(self, t: Tensor, *settings: Any) -> Tensor:
+        own = self._times.shape[:-1]
+        batch = broadcast("t", t.shape[:-1], own)
+        t = expand(t, (*batch, t.shape[-1]))
+        if same_shape(batch, own):
+            return spline_cpu.evaluate(self._played, self._times, t, *settings)
+        # Batch dimensions that only `t` has are more times for the same path, so the path is not copied.
+        extra = [i - len(batch) for i, size in enumerate((1,) * (len(batch) - len(own)) + own) if size != batch[i]]
+        source, target = [i - 1 for i in extra], list(range(-len(extra) - 1, -1))
+        t = t.movedim(source, target)
+        folded = t.reshape(*own, math.prod(t.shape[-len(extra) - 1 :]))
+        values = spline_cpu.evaluate(self._played, self._times, folded, *settings)
+        values = values.reshape(*t.shape, values.shape[-1])
+        return values.movedim([i - 1 for i in target], [i - 1 for i in source]).contiguous()
+
+    def jerk_cost(self) -> Tensor:
+        """The integral of squared jerk, summed over the dimensions: (...)."""
+        return spline.jerk_cost(self._curve, self._spans).to(self._like.dtype)
+
+    def bounds(self, order: int = 0) -> tuple[Tensor, Tensor]:
+        """The exact lowest and highest position (order 0), velocity, acceleration or jerk (3), each (..., D)."""
+        order = _order(order)
+        bounds = spline_cpu.bounds(self._curve, self._spans, order)
+        if order == 3 and self._conditions.pauses:
+            bounds = torch.stack([bounds[..., 0, :].clamp(max=0), bounds[..., 1, :].clamp(min=0)], -2)
+        return self._copy(bounds[..., 0, :]), self._copy(bounds[..., 1, :])
+
+    def peak(self, order: int) -> Tensor:
+        """The exact largest absolute position (order 0), velocity, acceleration or jerk (3): (..., D)."""
+        return spline_cpu.peak(self._curve, self._spans, _order(order)).to(self._like.dtype)
+
+    def within(self, velocity: Values = None, acceleration: Values = None, jerk: Values = None) -> "MinimumJerkPath":
+        """The path at the fastest uniform pace that keeps every dimension inside these limits.
+
+        Each limit broadcasts to (..., D), and inf is none. The pace may be faster than now. Pauses, and given
+        velocities and accelerations, are kept, or a `ValueError` says that no pace can. If nothing limits the pace,
+        it stays.
+        """
+        batch, limits = tuple(self._spans.shape[:-1]), {}
+        for (order, name), value in zip(pace.NAMES.items(), (velocity, acceleration, jerk), strict=True):
+            if value is not None:
+                limit = as_tensor(name, value, self._like, "the path").double()
+                limit = torch.atleast_1d(limit)
+                batch = per_dimension(name, limit, batch, self._knots.shape[-1])
+                require(name, "positive", limit > 0, "dimension")
+                # A float32 path that starts at 0.8 is on a limit of 0.8, and not over it.
+                limits[order] = limit + (limit.to(self._like.dtype) - limit).nan_to_num(0, 0).relu().detach()
+        if not limits:
+            raise ValueError("within needs at least one limit: velocity, acceleration or jerk")
+        path = self._expanded(batch)
+        curve, spans, conditions = path._curve, path._spans, path._conditions
+        if conditions.moving:
+            is_acceleration = curve.new_tensor([place % 2 for place in conditions.places])[:, None]
+            by_velocity = path._response(conditions, 0 * path._knots, conditions.given * (1 - is_acceleration))
+            by_acceleration = path._response(conditions, 0 * path._knots, conditions.given * is_acceleration)
+            parts = curve - by_velocity - by_acceleration, by_velocity, by_acceleration
+            stretch = between_graphs(pace.stretch_of_parts)(parts, spans, limits)
+            curve = pace.mix(parts, stretch)
+        else:
+            stretch = pace.stretch_of_one_curve(curve, spans, limits)
+        curve = curve / stretch[..., None, None, None] ** torch.arange(6, device=curve.device)[:, None]
+        return path._with(curve, spans * stretch[..., None], path._knots)
+
+    def moved(self, start: Values = None, goal: Values = None) -> "MinimumJerkPath":
+        """The same shape and timing between new ends, each of which broadcasts to (..., D). None keeps that end.
+
+        The shift is blended in with the least jerk. It changes no pause, no given velocity or acceleration, and
+        neither of those at the ends. A loop has no goal, and moves as a whole.
+        """
+        closed, period = self._conditions.closed, self._conditions.period
+        if closed and goal is not None:
+            raise ValueError("goal cannot be given for a closed path, which ends where it starts")
+        batch, dims, shifts = tuple(self._spans.shape[:-1]), self._knots.shape[-1], []
+        for name, value, old in (("start", start, self._knots[..., 0, :]), ("goal", goal, self._knots[..., -1, :])):
+            new = old if value is None else as_tensor(name, value, self._like, "the path")
+            batch = per_dimension(name, new, batch, dims)
+            require_finite(name, new)
+            shifts.append((new - old)[..., None, :])
+        path, change = self._expanded(batch), shifts[0 if closed else 1] - shifts[0]
+        if period is not None:
+            change = change - whole_turns(change, period)
+        shift = shifts[0] + change * spline.blend(path._stand_in_durations())[..., None]
+        last = 2 * shift.shape[-2] - 2
+        held = self._conditions._replace(places=sorted({*self._conditions.places, 0, 1, last, last + 1}))
+        blend = path._response(held, shift, shift.new_zeros(*batch, len(held.places), dims))
+        return path._with(path._curve + blend, path._spans, path._knots + shift)
+
+    def __repr__(self) -> str:
+        return f"MinimumJerkPath(points={tuple(self.points.shape)}, dtype={self._like.dtype})"
+
+    def _copy(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._like.dtype, copy=True)
+
+    def _with(self, curve: Tensor, spans: Tensor, knots: Tensor) -> "MinimumJerkPath":
+        given = self._conditions.given
+        conditions = self._conditions._replace(given=expand(given, (*spans.shape[:-1], *given.shape[-2:])))
+        return MinimumJerkPath(curve, spans, knots, conditions, self._like.dtype, self._starts)
+
+    def _expanded(self, batch: tuple[int, ...]) -> "MinimumJerkPath":
+        rank = self._spans.ndim - 1
+        if same_shape(batch, self._spans.shape[:rank]):
+            return self
+        return self._with(*(x.expand(*batch, *x.shape[rank:]) for x in (self._curve, self._spans, self._knots)))
+
+    def _before(self) -> list[int]:
+        """The number of pieces before each knot."""
+        return self._starts or list(range(self._knots.shape[-2]))
+
+    def _owners(self) -> Tensor:
+        """The segment of each piece."""
+        counts = np.diff(self._before())
+        return torch.tensor(np.arange(len(counts)).repeat(counts), device=self._spans.device)
+
+    def _durations(self) -> Tensor:
+        if self._starts is None:
+            return self._spans
+        return torch.zeros_like(self._knots[..., 1:, 0]).index_add(-1, self._owners(), self._spans)
+
+    def _stand_in_durations(self) -> Tensor:
+        """Durations that the solver can take, where `fastest` spends no time between repeated points."""
+        durations = self._durations()
+        longest = durations.amax(-1, keepdim=True)
+        return torch.where(durations > 0, durations, torch.where(longest > 0, 1e-9 * longest, 1.0))
+
+    def _response(self, conditions: Conditions, knots: Tensor, given: Tensor) -> Tensor:
+        """The least-jerk curve through other `knots` and `given` values at this path's times, in this path's pieces."""
+        curve = conditions.solve(knots, self._stand_in_durations(), given)
+        if self._starts is None:
+            return curve
+        owners, times = self._owners(), pad(self._spans.cumsum(-1), (1, 0))
+        return spline.advance(curve[..., owners, :, :], times[..., :-1] - times[..., self._starts][..., owners])
+
+    def _with_pauses(self) -> tuple[Tensor, Tensor]:
+        """The curve and the spans, with a piece that stands still for each pause."""
+        curves, spans, before, done = [], [], self._before(), 0
+        for knot, seconds in self._conditions.pauses.items():
+            still = pad(self._knots[..., knot, None, None, :], (0, 0, 0, 5))
+            curves += [self._curve[..., done : before[knot], :, :], still]
+            spans += [self._spans[..., done : before[knot]], seconds.expand(self._spans.shape[:-1])[..., None]]
+            done = before[knot]
+        return torch.cat([*curves, self._curve[..., done:, :, :]], -3), torch.cat([*spans, self._spans[..., done:]], -1)
+
+
+def _order(order: int) -> int:
+    if not isinstance(order, (int, np.integer)) or not 0 <= order <= 3:
+        raise ValueError(f"order should be 0 (position), 1 (velocity), 2 (acceleration) or 3 (jerk), not {order!r}")
+    return int(order)
