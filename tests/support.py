@@ -1,17 +1,26 @@
 """What several test files need: runs from overrides, and the command in this process or in another."""
 
+import contextlib
 import functools
+import io
+import logging
 import math
+import os
 import pkgutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.plugins import Plugins
+from omegaconf.basecontainer import BaseContainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from viatorch.experiment import cli
 from viatorch.experiment.commands import execute
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.folder import RunFolder
@@ -46,11 +55,25 @@ def start(*arguments, **options):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 
-def command(*arguments, **options):
-    """Run `train.py` to its end. Returns the exit status, the output and the errors."""
-    process = start(*arguments, **options)
-    output, errors = process.communicate(timeout=200)
-    return process.returncode, output, errors
+def command(*arguments, cwd="."):
+    """Run the command in this process, which saves the imports. Returns the status, the output and the errors."""
+    Plugins.instance()
+    with (
+        mock.patch("sys.argv", ["train.py", *map(str, arguments)]),
+        mock.patch("os._exit", sys.exit),
+        mock.patch.dict(os.environ),
+        mock.patch.dict(SourcesRegistry.instance().types),
+        mock.patch.dict(BaseContainer._resolvers),
+        mock.patch.object(logging.root, "handlers", []),
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(io.StringIO()) as output,
+        contextlib.redirect_stderr(io.StringIO()) as errors,
+    ):
+        try:
+            status = cli.main()
+        except SystemExit as stop:
+            status = stop.code
+    return status or 0, output.getvalue(), errors.getvalue()
 
 
 def wait_for_progress(process, path):

@@ -3,6 +3,7 @@ import re
 
 import pytest
 import torch
+from omegaconf import OmegaConf
 from support import AGENTS, ROOT, command, compiles
 
 from viatorch.experiment.config import settings_for
@@ -74,6 +75,7 @@ def test_lengths_as_people_type_them():
         ("via_point", "engine=fast", "engine should be 'compiled' or 'eager'"),
         ("via_point", "env=gym", "env.id needs a value"),
         ("via_point", "num_runs=1e9", "num_runs=1,000,000,000 of this agent needs"),
+        ("via_point", "+plant.dt=1", "plant.dt cannot be set"),
         ("viapoint", "seed=1", "agent should be one of fixed_interval"),
         ("kimura", "trials=5", "trials does not apply"),
         ("kimura", "agent.grid.boxes=[300,300,500,500]", "agent.grid.boxes makes 22,500,000,000 boxes"),
@@ -85,7 +87,7 @@ def test_a_bad_key_or_value_gets_one_line_that_names_it(agent, override, message
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize("override", ["trails=5", "agent.critic.gamma=2"])
+@pytest.mark.parametrize("override", ["trails=5", "agent.critic.gamma=2", "allow=[my.Class]"])
 def test_the_command_refuses_before_any_work(override, tmp_path):
     status, output, errors = command(override, cwd=tmp_path)
     assert (status, output, errors.count("\n")) == (1, "", 1)
@@ -113,5 +115,12 @@ def test_help_names_every_agent():
 def test_a_recipe_is_read_as_editors_save_it(save, tmp_path):
     (tmp_path / "agent").mkdir()
     (tmp_path / "agent/mine.yaml").write_bytes(save((ROOT / "conf/agent/kimura.yaml").read_text()).encode())
-    mine = settings_for("mine", f"hydra.searchpath=[file://{tmp_path}]")
-    assert vars(mine) == vars(settings_for("kimura")) | {"agent_name": "mine"}
+    mine = command("--config-dir", tmp_path, "agent=mine", "--cfg", "job")
+    assert mine == command("agent=kimura", "--cfg", "job") and mine[0] == 0
+
+
+@pytest.mark.parametrize("overrides", [(), ("agent=kimura", "env=pendulum"), ("env=pendulum", "env.low=-9")])
+def test_the_resolved_config_is_the_one_that_runs(overrides):
+    status, output, _ = command(*overrides, "--cfg", "job", "--resolve")
+    settings = settings_for("kimura" if "agent=kimura" in overrides else "via_point", *overrides)
+    assert status == 0 and OmegaConf.create(output).agent == settings.agent

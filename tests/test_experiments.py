@@ -1,6 +1,5 @@
 """The papers' experiments, sweeps, and comparing their folders."""
 
-import os
 import re
 import signal
 
@@ -9,8 +8,9 @@ import psutil
 import pytest
 from support import assert_identical, command, learned, run_in, start, wait_for_progress
 
-from viatorch.experiment import compare
+from viatorch.experiment import commands, compare
 from viatorch.experiment.errors import FolderError
+from viatorch.experiment.folder import RunFolder
 from viatorch.experiment.papers.report import at_least, at_most, exceeds
 
 SHORT = "agent=kimura", "steps=2000", "log_every=1000", "num_runs=2", "figures=false"
@@ -46,15 +46,15 @@ def test_an_experiment_writes_its_report_and_can_be_resumed(paper, length, tmp_p
 
 
 @pytest.mark.xdist_group("kimura")
-def test_a_sweep_returns_scores_survives_a_bad_job_and_can_be_compared(tmp_path, capsys):
+def test_a_sweep_returns_scores_survives_a_bad_job_and_can_be_compared(tmp_path, capsys, monkeypatch):
     (tmp_path / "spy.py").write_text(
         "from hydra.experimental.callback import Callback\n"
         "class Spy(Callback):\n"
         "    def on_job_end(self, config, job_return): print('returned', job_return._return_value)\n"
     )
     sweep = "-m", "agent.critic.lr=0.1,-1,0.5", "hydra.sweep.dir=sweep", "+hydra.callbacks.spy._target_=spy.Spy"
-    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-    status, output, errors = command(*sweep, *SHORT, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
+    monkeypatch.syspath_prepend(tmp_path)
+    status, output, errors = command(*sweep, *SHORT, cwd=tmp_path)
     assert status == 1 and "agent.critic.lr should be" in errors
     scores = [run["score"] for run in run_in(tmp_path / "alone", "kimura", *SHORT[1:])["runs"]]
     assert float(re.findall(r"returned (\S+)", output)[0]) == pytest.approx(np.mean(scores))
@@ -80,3 +80,20 @@ def test_a_pre_empted_submitit_job_resumes(tmp_path):
     assert "Requeu" in next(tmp_path.glob("sweep/.submitit/*/*log.out")).read_text()
     run_in(tmp_path / "alone", "kimura", *job)
     assert_identical(learned(checkpoint), learned(tmp_path / "alone/checkpoints/seed_0.pt"))
+
+
+@pytest.mark.xdist_group("kimura")
+def test_an_experiment_finds_recipes_in_the_config_dir_and_resumes_when_its_job_is_run_again(tmp_path, monkeypatch):
+    (tmp_path / "my conf/agent").mkdir(parents=True)
+    (tmp_path / "my conf/agent/mine.yaml").write_text("# Mine\n# @package _global_\ndefaults: [q_learning, _self_]\n")
+    job = "-m", "--config-dir", "my conf", "experiment=kimura1999", "experiment.studies.q_10x5=['agent=mine']"
+    job += "hydra.sweep.dir=sweep", *SHORT[1:]
+    first = tmp_path / "sweep/0/5x5_normalised/checkpoints/seed_0.pt"
+    with monkeypatch.context() as patch:
+        patch.setattr(commands, "runs_table", lambda *_: signal.raise_signal(signal.SIGTERM))  # after the first study
+        assert command(*job, cwd=tmp_path)[0] == 128 + signal.SIGTERM
+    before = first.read_bytes()
+    assert command(*job, cwd=tmp_path)[0] == 0
+    assert first.read_bytes() == before
+    assert RunFolder(tmp_path / "sweep/0/q_10x5").read_summary()["agent"] == "mine"
+    assert "already holds results" in command(*job, cwd=tmp_path)[2]

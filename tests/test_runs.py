@@ -1,34 +1,28 @@
 """Run folders: what they hold, and that nothing in them is lost."""
 
-import dataclasses
 import errno
-import json
 import os
 import random
-import shutil
 import signal
 import time
 
 import pytest
 import torch
 from support import (
-    ROOT,
     assert_identical,
     command,
     curves,
     events,
     kimura_episode,
     learned,
-    miyamoto_trial,
     run_in,
     start,
     wait_for_progress,
 )
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import viatorch
-from viatorch.experiment import checkpoint
-from viatorch.experiment.commands import execute
-from viatorch.experiment.config import Settings
+from viatorch.experiment import checkpoint, memory
 from viatorch.experiment.errors import ConfigError, FolderError, RunError
 from viatorch.experiment.folder import RunFolder
 from viatorch.experiment.training import on_worker
@@ -42,7 +36,7 @@ def test_a_run_folder_holds_everything(tmp_path):
     summary = run_in(tmp_path, "via_point", "trials=20", "num_runs=2", "log_every=5", "figures=true")
     assert summary.keys() == {"format", "agent", "train_seconds", "train_cpu_seconds", "runs"}
     assert list(summary["runs"][0]) == [
-        *("seed", "steps", "decisions", "score", "solved", "bumps"),
+        *("seed", "steps", "decisions", "score", "best_score", "solved", "bumps"),
         *("first_success_steps", "swing_jerk", "peak_jerk", "balance_jerk", "action_change", "interval"),
     ]
     assert {path.name for path in (tmp_path / "figures").iterdir()} == {
@@ -119,6 +113,69 @@ def test_a_finished_run_can_be_lengthened_but_not_changed(tmp_path):
     assert curves(folder / "tensorboard/mean") == curves(tmp_path / "long/tensorboard/mean")
 
 
+def test_the_best_run_is_loaded_and_its_best_policy_is_kept_through_a_resume(tmp_path):
+    job = "kimura", "agent.grid.units=box", "num_runs=3", "log_every=1e4", "seed=1"
+    run_in(tmp_path, *job, "steps=2e5")
+    runs = run_in(tmp_path, *job, "steps=3e5", resume=True)["runs"]
+    assert kimura_episode(viatorch.load(tmp_path).controller()) == max(run["score"] for run in runs) > runs[0]["score"]
+    for run, history in zip(runs, RunFolder(tmp_path).read_histories(), strict=True):
+        best = viatorch.load(tmp_path, run["seed"], best=True)
+        assert kimura_episode(best.controller()) == run["best_score"] == max(history["score"])
+    assert any(run["best_score"] > run["score"] for run in runs)
+    finished = viatorch.load(tmp_path).state_dict()
+    (tmp_path / "summary.json").unlink()
+    assert_identical(viatorch.load(tmp_path).state_dict(), finished)
+    trained = viatorch.train(viatorch.plants.KimuraCartPole(), "kimura", steps=100_000, log_every=10_000)
+    assert kimura_episode(trained.best.controller()) == trained.summary["best_score"] > trained.summary["score"]
+
+
+def test_resuming_into_a_new_folder_goes_on_in_a_copy(tmp_path):
+    run_in(tmp_path / "old", *SHORT)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert command("resume=old", "steps=3000", "hydra.run.dir=new", cwd=tmp_path)[0] == 0
+    assert "already holds results" in command("resume=new", "hydra.run.dir=old", cwd=tmp_path)[2]
+    assert {path: path.read_bytes() for path in before} == before
+    assert RunFolder(tmp_path / "new").read_summary()["runs"] == run_in(tmp_path / "long", *SHORT, "steps=3000")["runs"]
+
+
+def test_a_running_tensorboard_follows_a_resumed_run(tmp_path):
+    run_in(tmp_path, *SHORT)
+    board = EventAccumulator(str(tmp_path / "tensorboard/mean")).Reload()  # the loader of --load_fast=false
+    run_in(tmp_path, *SHORT, "steps=3000", resume=True)
+    assert [point.step for point in board.Reload().Tensors("1_learning/occupancy")] == list(range(500, 3001, 500))
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+def test_without_flock_a_live_job_keeps_its_folder_and_a_dead_one_does_not(number, tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    monkeypatch.setattr("viatorch.experiment.folder.LEASE_SECONDS", 0.5)
+    with RunFolder(tmp_path).locked():
+        left_behind = (tmp_path / ".lease").read_bytes()
+        with pytest.raises(FolderError, match="in use"), RunFolder(tmp_path).locked():
+            pass
+    (tmp_path / ".lease").write_bytes(left_behind)
+    with RunFolder(tmp_path).locked():
+        assert (tmp_path / ".lease").read_bytes() != left_behind
+
+
+@pytest.mark.parametrize(("controller", "no_limit"), [("", "max"), ("memory", str(2**63))])
+def test_the_memory_guard_heeds_the_jobs_limit(controller, no_limit, tmp_path, monkeypatch):
+    limit, used, cache = memory.FILES[controller]
+    for group, most in ("job", "90000000"), ("job/step", no_limit):
+        (folder := tmp_path / controller / group).mkdir(parents=True)
+        for name, text in (limit, most), (used, "80000000"), ("memory.stat", f"anon 1\n{cache} 5000000"):
+            (folder / name).write_text(text + "\n")
+    (tmp_path / "cgroup").write_text(f"3:cpu:/\n0:{controller}:/job/step\n")
+    monkeypatch.setattr(memory, "MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    assert memory.free_bytes() == 15_000_000
+    with pytest.raises(ConfigError, match="use fewer runs"):
+        run_in(tmp_path / "run", *SHORT)
+
+
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch):
     run_in(tmp_path, *SHORT)
     before, writes = learned(tmp_path / "checkpoints/seed_0.pt"), iter(range(1))
@@ -150,76 +207,3 @@ def test_one_failed_run_does_not_cost_the_others(tmp_path, monkeypatch):
     assert [[run["seed"] for run in summary[kind]] for kind in ("runs", "failed")] == [[1], [0]]
     assert len(curves(tmp_path / "tensorboard/mean")["1_learning/occupancy"]) == 4
     assert kimura_episode(viatorch.load(tmp_path).controller()) == summary["runs"][0]["score"]
-
-
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
-
-
-def flip_a_bit(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "truncated"),
-        (lambda path: path.write_bytes(b""), "truncated"),
-        (flip_a_bit, "damaged"),
-        (lambda path: torch.save({"weight": torch.ones(2)}, path), "not a viatorch checkpoint"),
-        (lambda path: torch.save(Trap(path.with_name("sprung")), path), "not a viatorch checkpoint"),
-        (lambda path: torch.save(torch.load(path) | {"format": 2}, path), "format 2, newer"),
-        (lambda path: shutil.copy(path.with_name("seed_1.pt"), path), "seed 1, not 0"),
-    ],
-)
-def test_a_bad_checkpoint_is_named(spoil, message, tmp_path):
-    run_in(tmp_path, *SHORT)
-    spoil(tmp_path / "checkpoints/seed_0.pt")
-    with pytest.raises(FolderError, match=message):
-        viatorch.load(tmp_path)
-    assert not (tmp_path / "checkpoints/sprung").exists()
-
-
-@pytest.mark.parametrize(
-    "target", ["os.mkdir", "viatorch.experiment.cli.os.mkdir", "viatorch.experiment.folder.RunFolder"]
-)
-def test_a_stored_config_cannot_name_code_to_run(target, tmp_path):
-    run_in(tmp_path, *SHORT)
-    state = torch.load(path := tmp_path / "checkpoints/seed_0.pt")
-    state["recipe"]["agent"]["critic"] = {"_target_": target, "path": str(tmp_path / "sprung")}
-    torch.save(state, path)
-    with pytest.raises(ConfigError, match="not part of viatorch"):
-        viatorch.load(tmp_path)
-    assert not (tmp_path / "sprung").exists()
-
-
-def test_resume_refuses_a_stored_import_and_reads_an_edited_config(tmp_path):
-    run_in(tmp_path, *SHORT)
-    config, folder = (tmp_path / "config.yaml").read_text(), RunFolder(tmp_path)
-    clean = folder.read_config()
-    for encoding in "utf-8-sig", "utf-16":
-        folder.config.write_text(config, encoding, newline="\r\n")
-        assert folder.read_config() == clean
-    folder.write_config(clean | {"env": {"_target_": "viatorch.envs.GymPlant", "id": "this:Zen-v0"}})
-    status, output, errors = command(f"resume={tmp_path}", cwd=tmp_path)
-    assert (status, output) == (1, "") and "env.id names this:Zen-v0" in errors
-
-
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests/fixtures/format_1").iterdir()), ids=lambda path: path.name)
-def test_a_format_1_folder_still_loads_and_resumes(stored, tmp_path):
-    folder = RunFolder(shutil.copytree(stored, tmp_path / "copy"))
-    (run,) = json.loads(folder.summary.read_text())["runs"]
-    config, agent = folder.read_config(), viatorch.load(folder.path)
-    assert_identical(agent.state_dict(), torch.load(folder.checkpoint(run["seed"]))["agent"])
-    if run["solved"]:  # a failing motion is chaotic, and another CPU rounds differently
-        episode = miyamoto_trial if config["trials"] else kimura_episode
-        assert episode(agent.controller("eager")) == pytest.approx(run["score"], rel=0.02)
-    settings = Settings.check(config)
-    execute(dataclasses.replace(settings, **{settings.unit: settings.length + 1}), folder, True, allow=())
-    assert folder.read_summary()["runs"][0]["steps"] > run["steps"]

@@ -16,6 +16,7 @@ class Controller:
     """Call `reset()` at the start of each episode, and then `action = control(state)` once a plant sample."""
 
     @checked
+    @torch.inference_mode(False)
     def __init__(self, agent: Any, engine: Engine = "compiled") -> None:
         self.__setstate__((copy.deepcopy(agent).cpu(), engine if agent.compiles else "eager"))
         self.reset()

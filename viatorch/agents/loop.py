@@ -1,6 +1,7 @@
 """The one loop that joins an agent to a plant: for training, and for noise-free episodes."""
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -95,11 +96,15 @@ class Loop(Compilable):
         return True
 
     @rule
-    def record(self, states: Tensor, actions: Tensor, events: Tensor, rng: Generator, noise: Generator | None) -> int:
-        """Play one episode without learning. Returns its length."""
-        self.begin(rng)
-        states[0].copy_(self.plant.state)
-        for t in range(len(actions)):
+    def record(
+        self, first: int, states: Tensor, actions: Tensor, events: Tensor, rng: Generator, noise: Generator | None
+    ) -> int:
+        """Play an episode without learning, from sample `first` to the last row of `actions`. Returns its length,
+        or 0 if it goes on."""
+        for t in range(first, len(actions)):
+            if t == 0:
+                self.begin(rng)
+                states[0].copy_(self.plant.state)
             row = events[t]
             row[3] = self.agent.act(self.plant.state, noise)
             self.agent.mark(row[4:])
@@ -109,13 +114,24 @@ class Loop(Compilable):
             row[0], row[1], row[2] = outcome.reward, outcome.goal, outcome.bump
             if outcome.terminated or outcome.truncated:
                 return t + 1
-        return len(actions)
+        return 0
 
-    def play(self, rng: Generator, noisy: bool = False) -> Episode:
+    def play(self, rng: Generator, noisy: bool = False, stop: threading.Event | None = None) -> Episode:
         """One episode without learning. It disturbs the episode under way, so call it on a copy of a training loop."""
         steps, spec = self.plant.test_steps, self.plant.spec
-        arrays = np.zeros((steps + 1, spec.features)), np.zeros((steps, spec.actions)), np.zeros((steps, 6))
-        length = self.call("record")(*map(torch.from_numpy, arrays), rng, rng if noisy else None)
-        states, actions, events = arrays[0][: length + 1], arrays[1][:length], arrays[2][:length]
-        goal, bump, decided = events[:, 1:4].T > 0
-        return Episode(states, actions, events[:, 0], goal, bump, decided, events[:, 4:])
+        states, actions, events = (
+            np.zeros((steps + 1, spec.features)),
+            np.zeros((steps, spec.actions)),
+            np.zeros((steps, 6)),
+        )
+        stride = steps if self.plant.resumable and self.engine == "compiled" else 16
+        for first in range(0, steps, stride):
+            length = min(first + stride, steps)
+            arrays = map(torch.from_numpy, (states, actions[:length], events))
+            if (ended := self.call("record")(first, *arrays, rng, rng if noisy else None)) or (stop and stop.is_set()):
+                length = ended or length
+                break
+        goal, bump, decided = events[:length, 1:4].T > 0
+        return Episode(
+            states[: length + 1], actions[:length], events[:length, 0], goal, bump, decided, events[:length, 4:]
+        )

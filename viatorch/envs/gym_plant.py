@@ -1,5 +1,6 @@
 """A user's Gymnasium environment as a plant."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any
@@ -15,6 +16,7 @@ from viatorch.jit import rule
 from viatorch.jit.callback import Callback, address_of, call_back
 from viatorch.plants import Outcome, Plant, PlantError
 from viatorch.plants.observations import layout_of, reader
+from viatorch.plants.plant import arguments_of
 
 Bounds = Finite | list[Finite | None] | None
 STEP = -1  # any other request is the seed of a reset
@@ -50,31 +52,40 @@ class GymPlant(Plant):
         max_episode_steps: Count | None = None,
         test_episodes: Count = 20,
     ) -> None:
+        if kwargs and not isinstance(id, str):
+            raise ValueError("kwargs cannot change an environment that is already made")
         try:
             env = gym.make(id, max_episode_steps, **(kwargs or {})) if isinstance(id, str) else id
         except (gym.error.Error, ImportError) as error:
             raise ValueError(f"id {id!r} cannot be made: {error}") from error
-        space: Any = env.action_space
-        if not isinstance(space, gym.spaces.Box) or np.dtype(space.dtype).kind != "f":
-            raise ValueError(f"the action space should be a Box of real numbers, not {space}")
-        layout = None if isinstance(env.observation_space, gym.spaces.Box) else layout_of(env.observation_space)
-        lows, highs = _bounds(gym.spaces.flatten_space(env.observation_space), "", low, high)
-        action_lows, action_highs = _bounds(space, "action_", action_low, action_high)
-        if not np.isfinite([action_lows, action_highs]).all():
-            raise ValueError("the action space is unbounded: set env.action_low and env.action_high to its usual range")
-        horizon = max_episode_steps or (env.spec.max_episode_steps if env.spec else None)
-        super().__init__(
-            dt=dt,
-            low=lows,
-            high=highs,
-            action_low=action_lows,
-            action_high=action_highs,
-            period=period,
-            horizon=horizon,
-            test_steps=horizon or LONGEST_EPISODE + 1,
-            test_episodes=test_episodes,
-            threshold=env.spec.reward_threshold if env.spec else None,
-        )
+        made = contextlib.ExitStack()
+        if env is not id:
+            made.callback(env.close)
+        with made:
+            space: Any = env.action_space
+            if not isinstance(space, gym.spaces.Box) or np.dtype(space.dtype).kind != "f":
+                raise ValueError(f"the action space should be a Box of real numbers, not {space}")
+            layout = None if isinstance(env.observation_space, gym.spaces.Box) else layout_of(env.observation_space)
+            lows, highs = _bounds(gym.spaces.flatten_space(env.observation_space), "", low, high)
+            action_lows, action_highs = _bounds(space, "action_", action_low, action_high)
+            if not np.isfinite([action_lows, action_highs]).all():
+                raise ValueError(
+                    "the action space is unbounded: set env.action_low and env.action_high to its usual range"
+                )
+            horizon = max_episode_steps or (env.spec.max_episode_steps if env.spec else None)
+            super().__init__(
+                dt=dt,
+                low=lows,
+                high=highs,
+                action_low=action_lows,
+                action_high=action_highs,
+                period=period,
+                horizon=horizon,
+                test_steps=horizon or LONGEST_EPISODE + 1,
+                test_episodes=test_episodes,
+                threshold=env.spec.reward_threshold if env.spec else None,
+            )
+            self._made = made.pop_all()
         self.env: Any = env
         self.spec = dataclasses.replace(
             self.spec, action_shape=list(space.shape), action_dtype=space.dtype.name, observation=layout
@@ -99,6 +110,24 @@ class GymPlant(Plant):
         if not call_back(self.address, STEP):
             raise PlantError("the environment's step() failed")
         return Outcome(float(self.reply[0]), bool(self.reply[1]), bool(self.reply[2]))
+
+    def close(self) -> None:
+        """Close the environment, if it was made here."""
+        self._made.close()
+
+    def settings(self) -> dict[str, Any]:
+        env, base, wrappers = self.env, self.env.unwrapped, []
+        while env is not base:
+            if type(env).__module__ not in ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering"):  # onlookers
+                wrappers.append({type(env).__name__: arguments_of(env, {})})
+            env = env.env
+        return {
+            "object": f"{type(base).__module__}.{type(base).__qualname__}",
+            "kwargs": arguments_of(base, base.spec.kwargs if base.spec else {}),
+            "wrappers": wrappers,
+            "max_episode_steps": self.horizon,
+            "test_episodes": self.test_episodes,
+        }
 
     def _serve(self, request: int) -> bool:
         state, command, reply = self._arrays

@@ -1,5 +1,6 @@
 """Train and load agents from Python."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Collection
@@ -14,22 +15,26 @@ from torch import Tensor
 from viatorch.agents import Agent
 from viatorch.experiment import checkpoint
 from viatorch.experiment.build import build, name_of
-from viatorch.experiment.config import COMMAND_KEYS, MAY_CHANGE_ON_RESUME, Settings, compose, settle
+from viatorch.experiment.config import COMMAND_KEYS, MAY_CHANGE_ON_RESUME, Settings, compose, conflict, settle
 from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.run import rank, with_best
 from viatorch.experiment.training import make_runs, raise_failures, train_in_folder, train_in_memory
+from viatorch.experiment.workers import plain_torch, trainable
 from viatorch.plants import KimuraCartPole, MiyamotoCartPole, Plant
 
 
 @dataclass(frozen=True)
 class Trained:
-    """The agent, its entry in `summary.json`, and its curves."""
+    """The final agent, its entry in `summary.json`, its curves, and the agent as it was at its best check."""
 
     agent: Agent
     summary: dict[str, Any]
     history: dict[str, list[float]]
+    best: Agent
 
 
+@plain_torch()
 def train(
     env: Any,
     agent: str | Agent = "via_point_fast",
@@ -51,7 +56,7 @@ def train(
         overrides: keys with dots, as on the command line: {"agent.critic.lr": 0.1}. A `_target_` may be a class.
         settings: keys without: `seed`, `steps`, `trials`, `engine` and so on.
     """
-    built = agent if isinstance(agent, Agent) else None
+    built = trainable(agent) if isinstance(agent, Agent) else None
     if resume is not False and (resume is not True or not folder):
         raise ConfigError("resume should be True or False, with the run's folder as folder")
     if built and folder:
@@ -65,8 +70,12 @@ def train(
         key: value.tolist() if isinstance(value, np.ndarray | np.generic | Tensor) else value
         for key, value in given.items()
     }
-    for key in changes.keys() & COMMAND_KEYS:
-        raise ConfigError(f"{key} is a key of the command alone")
+    for key in changes:
+        if (root := key.partition(".")[0]) in COMMAND_KEYS:
+            raise ConfigError(f"{key} is a key of the command alone")
+        made = key in ("env", "env.id", "env._target_") or key.startswith("env.kwargs") or kind != "gym"
+        if (root == "env" and made) or (root == "agent" and built):
+            raise ConfigError(f"{key} cannot change an {root} that is already built")
     classes = [value for value in changes.values() if isinstance(value, type)]
     with open_dict(config):
         for key, value in changes.items():
@@ -76,18 +85,18 @@ def train(
         if kind == "gym":
             config.env.id = "?"
             env = build({**OmegaConf.to_object(config.env), "id": env}, "env", None)  # type: ignore[dict-item]
-        elif changed := [key for key in changes if key.startswith("env.")]:
-            raise ConfigError(f"{changed[0]} cannot change a Plant that is already built")
-        config.env = {"object": name_of(type(getattr(getattr(env, "env", None), "unwrapped", env)))}
+        config.env = {}
         config.agent = {} if built else config.agent
-    checked = settle(config, name, changes, env)
+    checked = dataclasses.replace(settle(config, name, changes, trainable(env)), env=env.settings())
     place = RunFolder(folder) if folder else None
     if place and resume:
         checked = _as_stored(checked, place, changes)
     runs = make_runs(checked, place, [*classes, *_targets(checked.agent, classes)], env, built)
     summary = train_in_folder(checked, runs, place, resume) if place else train_in_memory(checked, runs)
     raise_failures(runs)
-    return Trained(runs[0].agent, summary["runs"][0] | {"cpu_seconds": runs[0].cpu_seconds}, runs[0].history)
+    (run,), best = runs, copy.deepcopy(runs[0].agent)
+    best.load_state_dict(with_best(run.agent.state_dict(), run.best))
+    return Trained(run.agent, summary["runs"][0] | {"cpu_seconds": run.cpu_seconds}, run.history, best)
 
 
 def _as_stored(settings: Settings, folder: RunFolder, given: dict[str, Any]) -> Settings:
@@ -95,8 +104,8 @@ def _as_stored(settings: Settings, folder: RunFolder, given: dict[str, Any]) -> 
     if "log_every" not in given:
         settings = dataclasses.replace(settings, log_every=stored.log_every)
     for key, value in (vars(settings) | {"unit": settings.unit}).items():
-        if key not in MAY_CHANGE_ON_RESUME and value != getattr(stored, key):
-            raise ConfigError(f"{key} cannot change on resume, but differs from {folder.config}")
+        if key not in MAY_CHANGE_ON_RESUME and (change := conflict(getattr(stored, key), value, f".{key}")):
+            raise ConfigError(f"{change}: see {folder.config}")
     return settings
 
 
@@ -108,11 +117,15 @@ def _targets(node: Any, given: list[type]) -> list[str]:
     return own + [name for child in node.values() for name in _targets(child, given)]
 
 
-def load(path: str | os.PathLike[str], seed: int | None = None, *, allow: Collection[str | type] = ()) -> Agent:
+@plain_torch()
+def load(
+    path: str | os.PathLike[str], seed: int | None = None, *, best: bool = False, allow: Collection[str | type] = ()
+) -> Agent:
     """The agent of one run, from a run folder or a checkpoint file. No code from there is run.
 
     Args:
-        seed: the run's; by default the first in the folder.
+        seed: the run's; by default that of the run with the best final score.
+        best: take the run's best policy at any check, in place of its final one.
         allow: classes of your own that the agent is built from, or their dotted names.
     """
     file = Path(path).expanduser()
@@ -122,13 +135,17 @@ def load(path: str | os.PathLike[str], seed: int | None = None, *, allow: Collec
         if not seeds:
             raise FolderError(f"{path} is not a run folder: it has no checkpoints")
         if seed is None:
-            seed = folder.read_summary()["runs"][0]["seed"] if folder.summary.exists() else seeds[0]
+            unfinished = (checkpoint.read(folder.checkpoint(seed))["verdict"] | {"seed": seed} for seed in seeds)
+            seed = max(folder.read_summary()["runs"] if folder.summary.exists() else unfinished, key=rank)["seed"]
         if seed not in seeds:
             raise FolderError(f"{path} has no run with seed {seed}, only {', '.join(map(str, seeds))}")
         file = folder.checkpoint(seed)
     state = checkpoint.read(file)
     if seed not in (None, state["seed"]):
         raise FolderError(f"{file} holds the run with seed {state['seed']}, not {seed}")
-    agent = build(state["recipe"]["agent"], "agent", [allow] if isinstance(allow, str | type) else list(allow or ()))
-    agent.load_state_dict(state["agent"])
+    agent = build(
+        state["recipe"].get("agent"), "agent", [allow] if isinstance(allow, str | type) else list(allow or ())
+    )
+    with checkpoint.fitting(file):
+        agent.load_state_dict(with_best(state["agent"], state.get("best", {}) if best else {}))
     return agent

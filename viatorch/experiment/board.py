@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -29,12 +29,15 @@ class Board:
             "training_score": f"1_learning/{score}",
             "score": f"1_learning/{score}_noise_free",
         } | {name: f"2_training/{name}" for name in ("solved", "return", "td_error", "noise", "interval", "bumps")}
-        for old in path.glob("*/events.out.tfevents.*"):
-            if old.name.removeprefix("events.out.tfevents.").isdigit():  # other writers add their host's name
-                old.unlink()
+        restart = Event(wall_time=time.time(), session_log=SessionLog(status=SessionLog.START))
         for name in self.written:
             (path / name).mkdir(parents=True, exist_ok=True)
-            self._append(name, [Event(wall_time=time.time(), file_version="brain.Event:2")])
+            for old in (path / name).glob("events.out.tfevents.*"):
+                if old.suffix[1:].isdigit() and old.name.count(".") == 3:  # other writers add their host's name
+                    old.unlink()
+                    old.touch()  # TensorBoard's Python loader never gets past a file that has gone
+            # It also takes only a second start for a restart, at which it forgets what it had read.
+            self._append(name, [Event(wall_time=time.time(), file_version="brain.Event:2"), restart, restart])
         self._append(
             "mean",
             [_event(0, hparams.hparams_pb(flatten(vars(settings)), trial_id="/".join(path.resolve().parts[-3:-1])))],

@@ -8,19 +8,26 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
+from torch import nn
 
+from viatorch.agents import Agent
 from viatorch.experiment.errors import ConfigError
-from viatorch.jit import Compilable
+from viatorch.plants import Plant
 
 Allowed = Collection[str | type] | None  # beside viatorch's own modules; None allows any class
 _SEEDING = threading.Lock()  # torch has one generator for all threads
 
 
 def build(node: dict[str, Any], key: str, allow: Allowed, seed: int = 0) -> Any:
-    """The module that `node` describes, in float64. `seed` is for a module that starts from random weights."""
+    """The agent or the env that `node` describes, in float64. `seed` is for a module with random first weights."""
     with _SEEDING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return _build(node, key, allow)
+        module = _build(node, key, allow)
+    if not isinstance(module, base := Plant if key == "env" else Agent):
+        raise ConfigError(
+            f"{key}._target_ should name a subclass of viatorch.{base.__name__}, not {type(module).__name__}"
+        )
+    return module
 
 
 def name_of(target: str | type) -> str:
@@ -52,12 +59,18 @@ def _find(target: Any, key: str, allow: Allowed) -> type:
     trusted = allow is None or target in given
     if not trusted and not re.fullmatch(r"viatorch(\.[a-zA-Z]\w*)+", str(target)):
         raise _refusal(key, target)
+    module, _, name = str(target).rpartition(".")
     try:
-        cls = pkgutil.resolve_name(target)
+        cls = pkgutil.resolve_name(target if trusted else f"{module}:{name}")
     except (ImportError, AttributeError, ValueError, TypeError) as error:
+        if not trusted:
+            raise _refusal(key, target) from error
         raise ConfigError(f"{key} names {target}, which cannot be imported: {error}. Is it on PYTHONPATH?") from error
-    if not trusted and not (inspect.isclass(cls) and issubclass(cls, Compilable) and "#" not in cls._key):
-        raise _refusal(key, target)
+    if not trusted:
+        if not (inspect.isclass(cls) and issubclass(cls, nn.Module) and cls.__module__.startswith("viatorch.")):
+            raise _refusal(key, target)
+        if issubclass(cls, Plant) != (key == "env._target_") or issubclass(cls, Agent) != (key == "agent._target_"):
+            raise ConfigError(f"{key} names {target}, which a recipe cannot hold there")
     return cls
 
 

@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import importlib
 import os
-import re
 import shlex
 import statistics
+from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -20,8 +21,8 @@ from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.folder import RunFolder
 from viatorch.experiment.run import Run
 from viatorch.experiment.stopping import stop_on_sigterm
-from viatorch.experiment.tables import runs_table
-from viatorch.experiment.training import make_runs, on_worker, raise_failures, train_in_folder
+from viatorch.experiment.tables import printable, runs_table
+from viatorch.experiment.training import close_plants, make_runs, on_worker, raise_failures, train_in_folder
 
 PAPERS = ("miyamoto2004", "kimura1999")
 
@@ -30,16 +31,20 @@ def run(config: DictConfig) -> float:
     """Hydra's task. Returns the mean score, for a sweeper to maximise; of an experiment, that of its first study."""
     hydra = HydraConfig.get()
     overrides, new = list(hydra.overrides.task), RunFolder(hydra.runtime.output_dir)
-    folder = new if config.resume is None else RunFolder(str(config.resume))
+    old = None if config.resume is None else RunFolder(str(config.resume))
+    named = "hydra.run.dir" in overridden_keys(hydra.overrides.hydra) and hydra.mode == RunMode.RUN
+    folder = new if named or not old else old
     try:
         with stop_on_sigterm():
-            if config.resume is not None:
-                runs = _resume(config, overrides, folder)
+            if old:
+                runs = _resume(config, overrides, old, folder)
+            elif config.allow:
+                raise ConfigError("allow applies only to resume: a new run may name any class")
             elif "experiment" in config:
                 runs = _start_experiment(config, overrides, folder)
             else:
                 settings = settle(config, hydra.runtime.choices["agent"], overridden_keys(overrides))
-                runs = execute(settings, folder, hydra.mode == RunMode.MULTIRUN and _requeued(folder, settings))
+                runs = execute(settings, folder, _requeued(folder, dataclasses.asdict(settings), folder.summary))
         return statistics.fmean(run.verdict["score"] for run in runs)
     except KeyboardInterrupt as stop:
         if folder.config.exists():
@@ -59,25 +64,34 @@ def execute(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed 
 
 def _train(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed) -> list[Run]:
     runs = make_runs(settings, folder, allow)
-    summary = train_in_folder(settings, runs, folder, resume)
+    try:
+        summary = train_in_folder(settings, runs, folder, resume)
+    finally:
+        close_plants(runs)
     if summary["runs"]:
-        print(runs_table(summary, runs[0].plant.score_name), f"Results: {folder.path}", sep="\n", flush=True)
+        print(runs_table(summary, runs[0].plant.score_name), printable(f"Results: {folder.path}"), sep="\n", flush=True)
     return runs
 
 
-def _resume(config: DictConfig, overrides: list[str], folder: RunFolder) -> list[Run]:
+def _resume(config: DictConfig, overrides: list[str], old: RunFolder, folder: RunFolder) -> list[Run]:
+    """Go on with `old` in `folder`, which is `old` itself or becomes a copy of it."""
     keys = [key for key in overridden_keys(overrides) if key not in ("resume", "allow")]
     if fixed := [key for key in keys if key not in MAY_CHANGE_ON_RESUME]:
         raise ConfigError(f"{fixed[0]} cannot change on resume; only {', '.join(MAY_CHANGE_ON_RESUME)} can")
     changes = {key: resolved(config[key]) for key in keys}
     allow = [config.allow] if isinstance(config.allow, str) else list(config.allow or ())
-    stored = folder.read_config()
+    stored = old.read_config()
     if "paper" not in stored:
-        return execute(_stored_settings(folder, changes), folder, True, allow)
-    if stored["paper"] not in PAPERS or not all(re.fullmatch(r"\w+", str(name)) for name in stored["studies"]):
-        raise FolderError(f"{folder.config} is not the config of one of viatorch's experiments")
-    figures = bool(changes.pop("figures", stored["figures"]))
-    studies = {name: _stored_settings(RunFolder(folder.path / name), changes) for name in stored["studies"]}
+        settings = _stored_settings(old, changes)
+    elif stored["paper"] in PAPERS and isinstance(stored.get("studies"), list):
+        figures = bool(changes.pop("figures", stored.get("figures")))
+        studies = {name: _stored_settings(old.study(name), changes) for name in stored["studies"]}
+    else:
+        raise FolderError(f"{old.config} is not the config of one of viatorch's experiments")
+    if old.path.resolve() != folder.path.resolve():
+        old.copy_to(folder)
+    if "paper" not in stored:
+        return execute(settings, folder, True, allow)
     with folder.locked():
         return _run_experiment(stored["paper"], studies, folder, figures, allow)
 
@@ -93,10 +107,10 @@ def _stored_settings(folder: RunFolder, changes: dict[str, Any]) -> Settings:
     return settings
 
 
-def _requeued(folder: RunFolder, settings: Settings) -> bool:
+def _requeued(folder: RunFolder, config: dict[str, Any], result: Path) -> bool:
     """Whether this job of a sweep was cut off before, as by a pre-emption. That may come as late as its figures."""
-    cut_off = not folder.summary.exists() or "SUBMITIT_EXECUTOR" in os.environ
-    return cut_off and folder.config.exists() and folder.read_config() == dataclasses.asdict(settings)
+    cut_off = HydraConfig.get().mode == RunMode.MULTIRUN and (not result.exists() or "SUBMITIT_EXECUTOR" in os.environ)
+    return cut_off and folder.config.exists() and folder.read_config() == config
 
 
 def _start_experiment(config: DictConfig, overrides: list[str], folder: RunFolder) -> list[Run]:
@@ -106,19 +120,23 @@ def _start_experiment(config: DictConfig, overrides: list[str], folder: RunFolde
     if chosen := {"agent", "env"} & set(keys):
         raise ConfigError(f"{chosen.pop()} cannot be chosen for an experiment, which brings its own")
     common = [override for override, key in zip(overrides, keys, strict=True) if not key.startswith("experiment")]
+    sources = HydraConfig.get().runtime.config_sources  # with those of --config-dir
+    paths = [f"{source.schema}://{source.path}" for source in sources if "command-line" in source.provider]
+    common.append(f"hydra.searchpath=[{','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}]")
     studies = {
         name: settings_for(agent.removeprefix("agent="), *own, *common, "figures=false")
         for name, (agent, *own) in experiment["studies"].items()
     }
     for settings in studies.values():
-        make_runs(dataclasses.replace(settings, num_runs=1), None)  # so that a bad value fails before any work
+        close_plants(make_runs(dataclasses.replace(settings, num_runs=1), None))  # a bad value fails before any work
+    own = {"paper": experiment["paper"], "studies": list(studies), "figures": config.figures}
+    configs = {folder.study(name): dataclasses.asdict(settings) for name, settings in studies.items()} | {folder: own}
     with folder.locked():
-        folder.require_unused()
-        for name in studies:
-            RunFolder(folder.path / name).require_unused()
-        for name, settings in studies.items():
-            RunFolder(folder.path / name).write_settings(settings)
-        folder.write_config({"paper": experiment["paper"], "studies": list(studies), "figures": config.figures})
+        for place, values in configs.items():
+            if not _requeued(place, values, folder.report):
+                place.require_unused()
+        for place, values in configs.items():
+            place.write_config(values)
         return _run_experiment(experiment["paper"], studies, folder, config.figures, None)
 
 
@@ -131,7 +149,7 @@ def _run_experiment(
     done, every_run = {}, []
     for number, (name, settings) in enumerate(studies.items(), 1):
         print(f"\nStudy {number} of {len(studies)}: {name}", flush=True)
-        every_run += (runs := _train(settings, RunFolder(folder.path / name), True, allow))
+        every_run += (runs := _train(settings, folder.study(name), True, allow))
         done[name] = Study([run for run in runs if run.finished])
     if not all(study.runs for study in done.values()):
         raise_failures(every_run)
@@ -139,6 +157,6 @@ def _run_experiment(
     for name, (_, figure) in report.figures.items() if figures else ():
         save(figure, folder.figures / f"{name}.png")
     write_atomically(folder.report, report.markdown(figures).encode())
-    print("", report.claims_table(), f"Report: {folder.report}", sep="\n")
+    print("", report.claims_table(), printable(f"Report: {folder.report}"), sep="\n")
     raise_failures(every_run)
     return next(iter(done.values())).runs

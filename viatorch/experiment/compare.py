@@ -9,7 +9,7 @@ from viatorch.experiment.config import flatten
 from viatorch.experiment.errors import FolderError
 from viatorch.experiment.figures import new_figure, plot_band, save
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.tables import JERKS, median, table
+from viatorch.experiment.tables import JERKS, median, printable, table
 
 
 def main(arguments: list[str]) -> None:
@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> None:
     rows = []
     for folder, config, differences in zip(folders, configs, _differences(configs), strict=True):
         summary = folder.read_summary()
-        runs, label = summary["runs"], " ".join([config["agent_name"], *differences])
+        runs, label = summary["runs"], " ".join([str(config["agent_name"]), *differences])
         solved = f"{sum(run['solved'] for run in runs)} of {len(runs) + len(summary.get('failed', ()))}"
         medians = (median(runs, key) for key in ("first_success_steps", *JERKS))
         score = statistics.fmean(run["score"] for run in runs)
@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> None:
     figure.legend(loc="outside upper center", frameon=False, fontsize="small")
     unused = (path for n in range(1, 10**6) if not (path := Path("runs", f"compare_{n}.png")).exists())
     picture = options.plot or next(unused)
-    print(f"Plot: {save(figure, picture)}")
+    print(printable(f"Plot: {save(figure, picture)}"))
 
 
 def _finished_runs(path: Path) -> list[Path]:

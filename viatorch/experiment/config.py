@@ -10,15 +10,14 @@ from typing import Any, get_type_hints
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
-from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigSource
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from viatorch.agents.controller import Engine
 from viatorch.checks import Count, NonNegative, Whole, convert
+from viatorch.experiment import resolvers
 from viatorch.experiment.build import build
 from viatorch.experiment.errors import ConfigError
 from viatorch.plants import Plant, PlantSpec
@@ -78,7 +77,6 @@ class Settings:
 
 def compose(overrides: Sequence[str]) -> DictConfig:
     """What the command would compose. Hydra's own `compose` cannot be used inside another Hydra application."""
-    setup_globals()
     loader = ConfigLoaderImpl(create_config_search_path("pkg://viatorch.conf"))
     try:
         return loader.load_configuration("config", list(overrides), RunMode.RUN)
@@ -93,16 +91,17 @@ def settings_for(agent_name: str, *overrides: str) -> Settings:
 
 def settle(config: DictConfig, agent_name: str, overridden: Collection[str], plant: Plant | None = None) -> Settings:
     """Resolve and check `config`. The agent's keys may refer to `plant`, which is built from `env` unless given."""
-    config = config.copy()
-    with open_dict(config):
-        for key in COMMAND_KEYS:
-            config.pop(key, None)
-        for given, other in ("trials", "steps"), ("steps", "trials"):
-            if given in overridden and other not in overridden and config[other]:  # the agent's default gives way
-                config[other] = None
-                config.check_every = config.check_every if "check_every" in overridden else None
-        plant = plant or build_plant(resolved(config.env), None)
-        config.plant = _describe(plant.spec)
+    if fixed := [key for key in overridden if key.partition(".")[0] in ("plant", "agent_name")]:
+        raise ConfigError(f"{fixed[0]} cannot be set: it follows from the keys env and agent")
+    resolvers.register()
+    written = resolvers.prefixed(OmegaConf.to_container(config))
+    config = OmegaConf.create({key: value for key, value in written.items() if key not in COMMAND_KEYS})
+    for given, other in ("trials", "steps"), ("steps", "trials"):
+        if given in overridden and other not in overridden and config[other]:  # the agent's default gives way
+            config[other] = None
+            config.check_every = config.check_every if "check_every" in overridden else None
+    plant = plant or probe(config.env)
+    config.plant = describe(plant.spec)
     values = resolved(config)
     del values["plant"]
     settings = Settings.check({"agent_name": agent_name, **values})
@@ -113,15 +112,17 @@ def settle(config: DictConfig, agent_name: str, overridden: Collection[str], pla
             raise ConfigError(str(error)) from None
     if settings.trials and plant.resumable and not (plant.horizon or settings.restart_after):
         raise ConfigError("trials does not apply to a continuing task: set steps")
+    if settings.restart_at_bump and "restart_at_bump" in overridden and not plant.resumable:
+        raise ConfigError("restart_at_bump does not apply to an environment, which reports no bumps")
     points, multiple = (100 if plant.resumable else 10), settings.check_every or 1  # tests in Python are slow
     default = math.ceil(settings.length / points / multiple) * multiple
     return dataclasses.replace(settings, log_every=settings.log_every or default)
 
 
-def build_plant(node: dict[str, Any], allow: Any, seed: int = 0) -> Plant:
-    plant = build(node, "env", allow, seed)
-    if not isinstance(plant, Plant):
-        raise ConfigError(f"env._target_ should name a subclass of viatorch.plants.Plant, not {type(plant).__name__}")
+def probe(env: DictConfig) -> Plant:
+    """A plant that is only there to be described."""
+    plant = build(resolved(env), "env", None)
+    plant.close()
     return plant
 
 
@@ -143,6 +144,15 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value if isinstance(value, bool | int | float) else str(value)
     return flat
+
+
+def conflict(stored: Any, given: Any, key: str = "") -> str | None:
+    """The first setting that differs from a stored one, in words."""
+    if not (isinstance(stored, dict) and isinstance(given, dict)):
+        same = stored == given or repr(stored) == repr(given)  # NaN is NaN
+        return None if same else f"{key[1:]} cannot change on resume, from {stored!r} to {given!r}"
+    names = stored if list(stored) == ["object"] else stored | given  # format 1 recorded only a plant's class
+    return next(filter(None, (conflict(stored.get(n), given.get(n), f"{key}.{n}") for n in names)), None)
 
 
 def overridden_keys(overrides: Sequence[str]) -> list[str]:
@@ -168,7 +178,7 @@ def explain(error: BaseException) -> ConfigError:
     return ConfigError(" ".join(text.partition("\nSee https")[0].partition("Config search path")[0].split()))
 
 
-def _describe(spec: PlantSpec) -> dict[str, Any]:
+def describe(spec: PlantSpec) -> dict[str, Any]:
     actions = list(zip(spec.action_low, spec.action_high, strict=True))
     return dataclasses.asdict(spec) | {
         "features": spec.features,
@@ -177,44 +187,3 @@ def _describe(spec: PlantSpec) -> dict[str, Any]:
         "action_range": [high - low for low, high in actions],
         "action_centre": [(low + high) / 2 for low, high in actions],
     }
-
-
-def _times(value: Any, factor: float) -> Any:
-    """${times:VALUE,FACTOR}, of a number or a list."""
-    return [item * factor for item in value] if OmegaConf.is_list(value) else value * factor
-
-
-def _half(count: float) -> int:
-    """${half:COUNT}, rounded up."""
-    return math.ceil(count / 2)
-
-
-def _per_sample(change: float, _root_: DictConfig) -> float:
-    """${per_sample:CHANGE}: the rate that makes this change in one sample."""
-    return change / _root_.plant.dt
-
-
-def _radii(units: int, _root_: DictConfig) -> list[float]:
-    """${radii:UNITS}: radii at which about this many units fill the plant's ranges."""
-    return _times(_root_.plant.range, units ** (-1 / _root_.plant.features))
-
-
-def _boxes(boxes: int, _root_: DictConfig) -> list[int]:
-    """${boxes:BOXES}: the finest even grid with at most this many boxes. The first features get the odd splits."""
-    counts = [1] * _root_.plant.features
-    while math.prod(counts) // (least := min(counts)) * (least + 1) <= boxes:
-        counts[counts.index(least)] += 1
-    return counts
-
-
-for _resolver in _times, _half, _per_sample, _radii, _boxes:
-    OmegaConf.register_new_resolver(_resolver.__name__[1:], _resolver, replace=True)
-
-
-def _read_header(text: str) -> dict[str, str | None]:
-    """Hydra misses a `# @package` line behind a comment, a `---` or a byte-order mark, and misplaces the whole file."""
-    line = re.search(r"^\ufeff?\s*#\s*@package\s+(\S+)", text, re.MULTILINE)
-    return {"package": line[1] if line else None}
-
-
-ConfigSource._get_header_dict = staticmethod(_read_header)  # type: ignore[assignment]

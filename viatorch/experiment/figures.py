@@ -1,5 +1,7 @@
 """A run's pictures: its learning curves, its motion, and an animation."""
 
+import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from viatorch.experiment.run import Run
+from viatorch.experiment.checkpoint import write_atomically
+from viatorch.experiment.run import Run, rank
+from viatorch.experiment.tables import printable
 from viatorch.plants import Episode, KimuraCartPole, MiyamotoCartPole, Plant
 from viatorch.plants.cart_pole import THETA, THETA_DOT, CartPole, X
 
@@ -18,10 +22,10 @@ SCORE_LABELS = {"t_up": "t_up (s)", "occupancy": "share of steps in the +1 regio
 
 def draw_run(runs: list[Run], folder: Path) -> list[Path]:
     """Draw the curves of all `runs`, and the motion of the best. Returns the still pictures."""
-    best = best_of(runs)
+    best = max(runs, key=lambda run: rank(run.verdict))
     figures = {"learning_curves": learning_curves([run.history for run in runs], best.settings.unit, best.plant)}
-    episode = best.test()[0]
-    figures["motion"] = motion(best, episode)
+    episode = best.worker.call(best.test)[0]
+    figures["motion"] = best.worker.call(lambda: motion(best, episode))
     pictures = [save(figure, folder / f"{name}.png") for name, figure in figures.items()]
     if isinstance(best.plant, CartPole):
         animate(best.plant, episode, folder / "swing_up.gif")
@@ -48,7 +52,8 @@ def new_figure(rows: int, columns: int, width: float, height: float, **options: 
 
 def save(figure: Figure, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=100)
+    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:] or None, dpi=100)
+    write_atomically(path, picture.getvalue())
     return path
 
 
@@ -57,7 +62,7 @@ def plot_band(axes: Axes, histories: list[History], curve: str, label: str, agai
     marks = sorted(set.intersection(*(set(history["at"]) for history in histories)))
     x, y = (np.array([np.array(h[name])[np.isin(h["at"], marks)] for h in histories]) for name in (against, curve))
     draws = np.random.default_rng(0).multinomial(len(y), [1 / len(y)] * len(y), 1000)
-    (line,) = axes.plot(x.mean(0), y.mean(0), label=label.replace("$", r"\$"))
+    (line,) = axes.plot(x.mean(0), y.mean(0), label=re.sub("^_", " _", printable(label)).replace("$", r"\$"))
     low, high = np.percentile(np.einsum("dr,rt->dt", draws, y) / len(y), [2.5, 97.5], 0)
     axes.fill_between(x.mean(0), low, high, color=line.get_color(), alpha=0.2, linewidth=0)
 
@@ -135,9 +140,9 @@ def animate(plant: CartPole, episode: Episode, path: Path, seconds: float = 6) -
     frames = [Image.fromarray(plant.render(state)) for state in episode.states[: round(seconds / plant.dt) : stride]]
     palette = frames[0].quantize(32)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
-    first.save(
-        path, save_all=True, append_images=rest, duration=round(stride * plant.dt * 1000), loop=0, optimize=False
-    )
+    options: Any = {"save_all": True, "duration": round(stride * plant.dt * 1000), "loop": 0, "optimize": False}
+    first.save(film := io.BytesIO(), "GIF", append_images=rest, **options)
+    write_atomically(path, film.getvalue())
 
 
 def _broken_at_wraps(other: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

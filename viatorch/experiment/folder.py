@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,27 @@ from typing import Any
 import filelock
 import yaml
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import Field
 
+from viatorch.checks import NonNegative, Whole
 from viatorch.experiment import checkpoint
-from viatorch.experiment.checkpoint import FORMAT, require_format, write_atomically
+from viatorch.experiment.checkpoint import FORMAT, Plain, Verdict, require_format, write_atomically
 from viatorch.experiment.config import Settings
 from viatorch.experiment.errors import FolderError
+
+LEASE_SECONDS = 10.0
+
+
+class _Entry(Verdict):
+    seed: Whole
+    score: float | None
+    solved: bool
+
+
+class _Summary(Plain):
+    runs: list[_Entry] = Field(min_length=1)
+    train_cpu_seconds: NonNegative
 
 
 class RunFolder:
@@ -27,21 +45,52 @@ class RunFolder:
     def checkpoint(self, seed: int) -> Path:
         return self.checkpoints / f"seed_{seed}.pt"
 
+    def study(self, name: str) -> "RunFolder":
+        """The folder of one of an experiment's studies."""
+        if not re.fullmatch(r"\w+", str(name)) or (self.path / name).is_symlink():
+            raise FolderError(f"the study {name!r} should be a plain folder in {self.path}")
+        return RunFolder(self.path / name)
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other processes out. The lock dies with its process."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        """Take the folder for writing, and keep other processes out. The lock dies with its process."""
+        seeds = self.tensorboard.glob("seed_*")
+        for path in self.checkpoints, self.figures, self.tensorboard, self.tensorboard / "mean", *seeds:
+            if path.is_symlink():  # a file is replaced, never written into, so only a folder could lead outside
+                raise FolderError(f"{path} is a link, and nothing is written through one: resume in a copy")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            with contextlib.closing(self._lock()):
+                yield
+        except OSError as error:
+            raise FolderError(f"could not write in {self.path}: {error.strerror or error}") from error
+
+    def _lock(self) -> contextlib.ExitStack:
+        """Without `flock`, the holder keeps touching a file, and one that stays untouched is a dead job's."""
+        held, lock = (
+            contextlib.ExitStack(),
+            filelock.FileLock(self.path / ".lock", fallback_to_soft=False, thread_local=False),
+        )
+        lease = filelock.SoftFileLease(self.path / ".lease", lease_duration=LEASE_SECONDS, thread_local=False)
+        try:
+            try:
+                held.enter_context(lock.acquire(0))
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                held.enter_context(lease.acquire(1.2 * LEASE_SECONDS))
         except filelock.Timeout:
             raise FolderError(f"{self.path} is in use by another process") from None
-        except OSError as error:
-            raise FolderError(f"could not write {self.path}: {error.strerror}") from error
-        try:
-            yield
-        finally:
-            lock.release()
+        return held
+
+    def copy_to(self, new: "RunFolder") -> None:
+        """All that a run needs to go on. Its config comes last, so a copy that is cut short is no run."""
+        with new.locked():
+            new.require_unused()
+            for name in self.read_config().get("studies", ()):
+                self.study(name).copy_to(new.study(name))
+            for file in filter(Path.is_file, [*self.checkpoints.glob("seed_*.pt"), self.summary, self.config]):
+                write_atomically(new.path / file.relative_to(self.path), file.read_bytes())
 
     def require_unused(self) -> None:
         if any(p.exists() for p in (self.config, self.summary, self.report, self.checkpoints, self.tensorboard)):
@@ -61,9 +110,10 @@ class RunFolder:
         try:
             with self.config.open("rb") as file:
                 values: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=False)
-        except (yaml.YAMLError, OSError, ValueError) as error:
+        except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
             raise FolderError(f"{self.config} cannot be read: {' '.join(str(error).split())}") from error
         require_format(self.config, values.pop("format", None) if isinstance(values, dict) else None)
+        Plain.require(self.config, values)
         return values
 
     def write_summary(self, summary: dict[str, Any]) -> None:
@@ -77,6 +127,7 @@ class RunFolder:
         except ValueError as error:
             raise FolderError(f"{self.summary} cannot be read: {error}") from error
         require_format(self.summary, summary.get("format") if isinstance(summary, dict) else None)
+        _Summary.require(self.summary, summary)
         return summary
 
     def read_histories(self) -> list[dict[str, list[float]]]:

@@ -6,25 +6,27 @@ import copy
 import math
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from viatorch.agents import Agent
 from viatorch.agents.loop import AGE, BUMPS, DECISIONS, GOALS, NEVER, STEPS, TRIALS, Loop
 from viatorch.experiment import checkpoint
-from viatorch.experiment.config import Settings
+from viatorch.experiment.config import Settings, conflict
 from viatorch.experiment.errors import FolderError
-from viatorch.jit import CompileError
+from viatorch.experiment.workers import Worker
 from viatorch.plants import Episode, Plant, PlantError
 
 CHUNK_SECONDS = 0.05  # the loop returns to Python this often. It does not affect the result.
-FIGURES = ("score", "solved", "bumps", "first_success_steps", "swing_jerk", "peak_jerk", "balance_jerk")
+FIGURES = ("score", "best_score", "solved", "bumps", "first_success_steps", "swing_jerk", "peak_jerk", "balance_jerk")
 
 
 class Run:
-    """`advance` runs on a worker thread. Whoever holds `lock` sees a state that can be saved.
+    """All that steps its plant is done on its `worker`, one job at a time.
 
     What to do next follows from the saved state alone, so a run may be stopped or killed at any moment.
     """
@@ -40,7 +42,8 @@ class Run:
         self.cpu_seconds = self.seconds = 0.0  # in this run's learning; on the wall, for all runs together
         self.started = time.perf_counter()  # when `seconds` was zero
         self.error: BaseException | None = None
-        self.lock, self.chunk, self.saved_at = threading.RLock(), 16, -math.inf
+        self.worker, self.chunk, self.saved_at = Worker(0), 16, -math.inf
+        self.best: dict[str, Any] = {}  # what acting needs of the policy with the best score at any check
 
     @property
     def progress(self) -> int:
@@ -68,15 +71,10 @@ class Run:
     def compile(self) -> None:
         self.loop.call("train_until")(0, 0, self.rng)
         self.agent.warm_up()
-        if self.plant.resumable and self.loop.engine == "compiled":
-            try:
-                self.tester.play(np.random.default_rng(0))
-            except CompileError:
-                raise
-            except Exception:  # training will meet it too, and report it as this run's failure
-                return
+        nothing, rng = torch.zeros(0, 0, dtype=torch.float64), self.rng
+        self.tester.call("record")(0, nothing, nothing, nothing, rng, None)
 
-    def advance(self, stop: threading.Event) -> None:
+    def advance(self, stop: threading.Event, moved: Callable[[], Any] = lambda: None) -> None:
         """Train to the next log point, unless told to stop. A failure ends up in `error`."""
         try:
             self._save_if_due()
@@ -86,16 +84,17 @@ class Run:
                 if self._reached(mark):
                     self._check(mark, logged, stop)
                 else:
-                    with self.lock:
-                        if not stop.is_set():
-                            self._train(mark, to_episode_end=self.progress >= mark)
+                    self._train(mark, to_episode_end=self.progress >= mark)
+                    moved()
                 self._save_if_due()
-        except Exception as error:
+        except BaseException as error:
             self.error = error
             if isinstance(error, PlantError):
                 self.plant.state.zero_()
                 with contextlib.suppress(FolderError, FloatingPointError):
                     self.save(abandon_episode=True)
+            if not isinstance(cause := self.plant.failure or error, Exception):  # such as Ctrl-C
+                raise cause from None
 
     def _next_mark(self) -> tuple[int, bool]:
         """Where the next check is, and whether it is a log point too."""
@@ -122,49 +121,55 @@ class Run:
         if not self.plant.resumable:
             trials = min(trials, int(self.counts[TRIALS]) + 1)
         train_until = self.loop.call("train_until")
-        with self.lock:
-            before, cpu, wall = int(self.counts[STEPS]), time.thread_time(), time.perf_counter()
-            if train_until(min(steps, before + self.chunk), trials, self.rng):
-                self.agent.upkeep()
-            self.cpu_seconds += time.thread_time() - cpu
-            self.seconds = time.perf_counter() - self.started
-            if done := int(self.counts[STEPS]) - before:
-                self.chunk = min(math.ceil(done * CHUNK_SECONDS / (time.perf_counter() - wall)), 8 * self.chunk)
+        before, cpu, wall = int(self.counts[STEPS]), time.thread_time(), time.perf_counter()
+        if train_until(min(steps, before + self.chunk), trials, self.rng):
+            self.agent.upkeep()
+        self.cpu_seconds += time.thread_time() - cpu
+        self.seconds = time.perf_counter() - self.started
+        if done := int(self.counts[STEPS]) - before:
+            self.chunk = min(math.ceil(done * CHUNK_SECONDS / (time.perf_counter() - wall)), 8 * self.chunk)
 
     def suspend(self, deadline: float) -> None:
         """Save, once `advance` has been told to stop. An episode that cannot be saved gets until `deadline` to end."""
         if self.error:
             return
-        with self.lock:
-            while not self.at_rest and self.progress < self.settings.length and time.perf_counter() < deadline:
-                self._train(0, to_episode_end=True)
-            self.save(abandon_episode=not self.at_rest)
+        while not self.at_rest and self.progress < self.settings.length and time.perf_counter() < deadline:
+            self._train(0, to_episode_end=True)
+        self.save(abandon_episode=not self.at_rest)
 
     def test(self, stop: threading.Event | None = None) -> list[Episode]:
         """The noise-free episodes of the policy as it is now. They start alike at each check."""
         self.tester.agent.load_state_dict(self.agent.state_dict())
         self.tester.plant.load_state_dict(self.plant.state_dict())
         rng = np.random.default_rng([self.seed, 1])
-        return [self.tester.play(rng) for _ in range(self.plant.test_episodes) if not (stop and stop.is_set())]
+        return [
+            self.tester.play(rng, stop=stop) for _ in range(self.plant.test_episodes) if not (stop and stop.is_set())
+        ]
 
     def _check(self, mark: int, logged: bool, stop: threading.Event) -> None:
-        with self.lock:
-            self._require_finite()
-            if not self.at_rest:
-                self.counts[AGE] = 0
+        self._require_finite()
+        if not self.at_rest:
+            self.counts[AGE] = 0
         episodes = self.test(stop)
         if stop.is_set():
             return
         verdict = {name: np.asarray(value).tolist() for name, value in self.plant.judge(episodes).items()}
         if not {"score", "solved"} <= verdict.keys():
             raise ValueError(f"the plant's judge should give a score and solved, not only {list(verdict)}")
+        verdict["solved"] = bool(verdict["solved"])
         verdict |= {"bumps": sum(int(episode.bump.sum()) for episode in episodes)} | _smoothness(episodes, self.plant)
-        with self.lock:
-            first = self.verdict["first_success_steps"] or (int(self.counts[STEPS]) if verdict["solved"] else None)
-            self.checked_at, self.verdict = mark, verdict | {"first_success_steps": first}
-            if logged:
-                for name, value in (self._log_point() | {"at": mark}).items():  # "at" last, for `points_after`
-                    self.history.setdefault(name, []).append(float(value))
+        first = self.verdict["first_success_steps"] or (int(self.counts[STEPS]) if verdict["solved"] else None)
+        best = self.verdict.get("best_score", -math.inf)
+        if verdict["score"] >= best:
+            best, self.best = verdict["score"], self._policy()
+        self.checked_at, self.verdict = mark, verdict | {"first_success_steps": first, "best_score": best}
+        if logged:
+            for name, value in (self._log_point() | {"at": mark}).items():  # "at" last, for `points_after`
+                self.history.setdefault(name, []).append(float(value))
+
+    def _policy(self) -> dict[str, Any]:
+        state, experience = self.agent.state_dict(), getattr(self.agent, "experience", ())
+        return copy.deepcopy({name: value for name, value in state.items() if not name.startswith(experience)})
 
     def _log_point(self) -> dict[str, float]:
         """The check's result, and means over the training since the last point."""
@@ -201,35 +206,46 @@ class Run:
     def save(self, abandon_episode: bool = False) -> None:
         if self.path is None:
             return
-        with self.lock:
-            self._require_finite()
-            if abandon_episode:
-                self.counts[AGE] = 0
-            state = {name: getattr(self, name) for name in _PLAIN_STATE}
-            modules = {"agent": self.agent.state_dict(), "plant": self.plant.state_dict()}
-            counters = {"counts": self.loop.counts, "rewards": self.loop.rewards, "rng": self.rng.bit_generator.state}
-            checkpoint.save(self.path, {"seed": self.seed, "recipe": self._recipe()} | modules | counters | state)
-            self.saved_at = time.monotonic()
+        self._require_finite()
+        if abandon_episode:
+            self.counts[AGE] = 0
+        state = {name: getattr(self, name) for name in _PLAIN_STATE}
+        modules = {"agent": self.agent.state_dict(), "plant": self.plant.state_dict()}
+        counters = {"counts": self.loop.counts, "rewards": self.loop.rewards, "rng": self.rng.bit_generator.state}
+        checkpoint.save(self.path, {"seed": self.seed, "recipe": self._recipe()} | modules | counters | state)
+        self.saved_at = time.monotonic()
 
     def restore(self, state: dict[str, Any]) -> None:
-        if state["seed"] != self.seed or _without_layout(state["recipe"]) != _without_layout(self._recipe()):
+        if state["seed"] != self.seed or conflict(state["recipe"], self._recipe()):
             raise FolderError(f"{self.path} is from another run: its seed, agent or env differs from config.yaml")
-        self.agent.load_state_dict(state["agent"])
-        self.plant.load_state_dict(state["plant"])
-        self.loop.counts.copy_(state["counts"])
-        self.loop.rewards.copy_(state["rewards"])
-        self.rng.bit_generator.state = state["rng"]
+        with checkpoint.fitting(self.path):
+            self.agent.load_state_dict(state["agent"])
+            self.plant.load_state_dict(state["plant"])
+            self.loop.counts.copy_(state["counts"].view(self.loop.counts.shape))
+            self.loop.rewards.copy_(state["rewards"].view(self.loop.rewards.shape))
+            if self.counts.min() < 0 or len({*map(len, state["history"].values())}) > 1:
+                raise ValueError("its counters or its curves disagree")
+            self.rng.bit_generator.state = state["rng"]
         for name in _PLAIN_STATE:
-            setattr(self, name, state[name])
+            setattr(self, name, state.get(name))
+        if not self.best and "score" in self.verdict:
+            self.best, self.verdict["best_score"] = self._policy(), self.verdict["score"]
         self.saved_at = time.monotonic()
 
     def _recipe(self) -> dict[str, Any]:
         return {"agent": self.settings.agent, "env": self.settings.env}
 
 
-def _without_layout(recipe: dict[str, Any]) -> dict[str, Any]:
-    """A recipe that was stored before plants had a layout has no such key."""
-    return recipe | {"agent": recipe["agent"] | {"plant": recipe["agent"].get("plant", {}) | {"observation": None}}}
+def rank(verdict: dict[str, Any]) -> tuple[float, bool]:
+    """The best run is the one with the best final score."""
+    return -math.inf if verdict.get("score") is None else verdict["score"], verdict.get("solved", False)
+
+
+def with_best(state: dict[str, Any], best: dict[str, Any]) -> dict[str, Any]:
+    """An agent's state dict, with its best policy in place of its last."""
+    state = copy.copy(state)  # with its metadata
+    state.update(best)
+    return state
 
 
 def _smoothness(episodes: list[Episode], plant: Plant) -> dict[str, float]:
@@ -243,4 +259,4 @@ def _smoothness(episodes: list[Episode], plant: Plant) -> dict[str, float]:
     }
 
 
-_PLAIN_STATE = ("history", "totals", "checked_at", "verdict", "cpu_seconds", "seconds")
+_PLAIN_STATE = ("best", "history", "totals", "checked_at", "verdict", "cpu_seconds", "seconds")

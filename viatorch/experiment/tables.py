@@ -1,11 +1,13 @@
 """Tables that read well in a terminal and as Markdown."""
 
 import math
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 JERKS = ("swing_jerk", "peak_jerk", "balance_jerk")
+MARKUP = r"[\\|<&*`~$]|(?<=\])[(\[]|(?<![^\W_])_|_(?![^\W_])"  # what Markdown obeys; not the _ within a word
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -22,7 +24,12 @@ def cell(value: Any) -> str:
         return "-"
     if isinstance(value, int | float):
         return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
-    return " ".join(str(value).split()).replace("|", r"\|")
+    return re.sub(MARKUP, r"\\\g<0>", printable(" ".join(str(value).split())))
+
+
+def printable(text: str) -> str:
+    """With nothing in it that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def median(runs: list[dict[str, Any]], key: str) -> float:
@@ -32,7 +39,7 @@ def median(runs: list[dict[str, Any]], key: str) -> float:
 
 def runs_table(summary: dict[str, Any], score_name: str) -> str:
     runs = summary["runs"]
-    keys = ["score", "solved", "bumps", "first_success_steps"] + [
+    keys = ["score", "best_score", "solved", "bumps", "first_success_steps"] + [
         key for key in JERKS if runs[0]["peak_jerk"] is not None
     ]
     medians = [f"{sum(r[key] for r in runs)} of {len(runs)}" if key == "solved" else median(runs, key) for key in keys]

@@ -1,7 +1,9 @@
 """Train all the runs of one config side by side, and fill their folder."""
 
+import collections
 import contextlib
 import functools
+import itertools
 import os
 import threading
 import time
@@ -9,24 +11,25 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-import psutil
-import torch
 from tqdm import tqdm
 
 from viatorch.agents import Agent
 from viatorch.experiment import checkpoint
 from viatorch.experiment.board import Board
 from viatorch.experiment.build import Allowed, build
-from viatorch.experiment.config import Settings, build_plant
-from viatorch.experiment.errors import ConfigError, FolderError, RunError
+from viatorch.experiment.config import Settings
+from viatorch.experiment.errors import ConfigError, RunError
 from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.memory import free_bytes
 from viatorch.experiment.run import Run
+from viatorch.experiment.workers import Worker, plain_torch
 from viatorch.jit import CompileError
 from viatorch.plants import Plant
 
 RUN_BYTES = 4e6  # what a run needs beyond its first tensors: networks grow
 
 
+@plain_torch()
 def make_runs(
     settings: Settings,
     folder: RunFolder | None,
@@ -34,29 +37,47 @@ def make_runs(
     plant: Plant | None = None,
     agent: Agent | None = None,
 ) -> list[Run]:
-    """Build everything, so that a bad config fails before any work. `plant` and `agent` replace the config's."""
+    """Build everything, so that a bad config fails before any work. `plant` and `agent` replace the config's.
 
-    def make(seed: int) -> Run:
-        learner = agent or build(settings.agent, "agent", allow, seed)
-        if not isinstance(learner, Agent):
-            raise ConfigError(f"agent._target_ should name a subclass of viatorch.Agent, not {type(learner).__name__}")
-        path = folder.checkpoint(seed) if folder else None
-        return Run(settings, seed, learner, plant or build_plant(settings.env, allow, seed), path)
+    An environment stays on the thread that made it, which is the caller's unless runs go side by side.
+    """
+    threads = min(settings.threads or _cores(), settings.num_runs)
+    makers, shared = [Worker(int(threads > 1)) for _ in range(threads)], Worker(threads)
+    runs: list[Run] = []
+    with contextlib.ExitStack() as made:
+        for seed, maker in zip(settings.seeds, itertools.cycle(makers)):
+            learner = agent or build(settings.agent, "agent", allow, seed)
+            own = plant or maker.call(functools.partial(build, settings.env, "env", allow, seed))
+            if not plant:
+                made.callback(maker.call, own.close)
+            runs.append(run := Run(settings, seed, learner, own, folder.checkpoint(seed) if folder else None))
+            run.worker = shared if own.resumable else maker
+            if seed == settings.seed:
+                _require_memory(run)
+        made.pop_all()
+    return runs
 
-    first = make(settings.seed)
-    tensors = sum(tensor.nbytes for tensor in first.loop.state_dict().values())
-    needed, free = settings.num_runs * (2 * tensors + RUN_BYTES) + 2 * tensors, psutil.virtual_memory().available
+
+def _require_memory(first: Run) -> None:
+    """Each run holds its agent, a copy for the checks, and the best so far. Saving takes as much again."""
+    tensors = sum(tensor.nbytes for tensor in (*first.loop.parameters(), *first.loop.buffers()))
+    needed, free = first.settings.num_runs * (3 * tensors + RUN_BYTES) + 3 * tensors, free_bytes()
     if needed > free / 2:
         raise ConfigError(
-            f"num_runs={settings.num_runs:,} of this agent needs about {needed / 1e9:,.1f} GB, and the limit is half "
-            f"of the {free / 1e9:.1f} GB free: use fewer runs, or a smaller grid"
+            f"num_runs={first.settings.num_runs:,} of this agent needs about {needed / 1e9:,.1f} GB, and the limit is "
+            f"half of the {free / 1e9:.1f} GB free: use fewer runs, or a smaller grid"
         )
-    return [first, *map(make, settings.seeds[1:])]
 
 
+def close_plants(runs: list[Run]) -> None:
+    for run in runs:
+        run.worker.call(run.plant.close)
+
+
+@plain_torch()
 def train_in_folder(settings: Settings, runs: list[Run], folder: RunFolder, resume: bool) -> dict[str, Any]:
     """Train `runs`, going on from their checkpoints if `resume`. Returns what `summary.json` holds."""
-    with folder.locked(), _naming_write_errors(folder):
+    with folder.locked():
         if not resume:
             folder.require_unused()
         for run in runs:
@@ -76,11 +97,12 @@ def train_in_folder(settings: Settings, runs: list[Run], folder: RunFolder, resu
         if summary["runs"] and settings.figures:
             from viatorch.experiment.figures import draw_run  # Matplotlib is slow to import
 
-            for picture in on_worker(lambda: draw_run([run for run in runs if run.finished], folder.figures)):
+            for picture in draw_run([run for run in runs if run.finished], folder.figures):
                 board.add_image(picture, settings.length)
     return summary
 
 
+@plain_torch()
 def train_in_memory(settings: Settings, runs: list[Run]) -> dict[str, Any]:
     on_worker(runs[0].compile)
     train_runs(settings, runs, lambda runs: None)
@@ -92,30 +114,37 @@ def train_runs(settings: Settings, runs: list[Run], on_progress: Callable[[list[
 
     On Ctrl-C or any other exception, each run is saved where it stands.
     """
-    stop, pool = threading.Event(), _Workers(settings.threads or _cores())
-    started = time.perf_counter() - max(run.seconds for run in runs)
+    stop, started = threading.Event(), time.perf_counter() - max(run.seconds for run in runs)
     for run in runs:
         run.started = started
     total, done = settings.length * len(runs), sum(run.progress for run in runs)
     bar = tqdm(total=total, initial=done, desc=settings.agent_name, unit=f" {settings.unit}", unit_scale=True)
-    try:
-        pending = {pool.submit(run.advance, stop): run for run in runs if not run.finished}
-        while pending:
-            ready = futures.wait(pending, 0.2, futures.FIRST_COMPLETED).done
-            idle = [pending.pop(future) for future in ready]
-            pending |= {pool.submit(run.advance, stop): run for run in idle if not (run.finished or run.error)}
-            on_progress(idle)
+    waiting, pending = collections.deque(run for run in runs if not run.finished), dict[futures.Future[None], Run]()
+
+    def moved() -> None:
+        with bar.get_lock():
             bar.update(sum(run.progress for run in runs) - bar.n)
+
+    try:
+        while waiting or pending:
+            if waiting:
+                run = waiting.popleft()
+                pending[run.worker.submit(functools.partial(run.advance, stop, moved), stop)] = run
+            for future in futures.wait(pending, 0 if waiting else 0.2, futures.FIRST_COMPLETED).done:
+                on_progress([run := pending.pop(future)])
+                future.result()
+                if not (run.finished or run.error):
+                    waiting.append(run)
     except BaseException:
         stop.set()
+        futures.wait(pending)
         deadline = time.perf_counter() + 0.4
         for run in runs:
             with contextlib.suppress(Exception):  # the last checkpoint stays, and the first cause is the one to report
-                on_worker(functools.partial(run.suspend, deadline))
+                run.worker.call(functools.partial(run.suspend, deadline))
         raise
     finally:
         bar.close()
-        pool.dismiss()
 
 
 def summarise(settings: Settings, runs: list[Run]) -> dict[str, Any]:
@@ -137,35 +166,13 @@ def raise_failures(runs: list[Run]) -> None:
         raise RunError(message + kept, {run.seed: run.agent for run in runs}) from first.plant.failure or first.error
 
 
-class _Workers(futures.ThreadPoolExecutor):
-    """Threads in which torch uses no threads of its own. It would round differently from one call to the next."""
-
-    def __init__(self, count: int) -> None:
-        self.torch_threads = torch.get_num_threads()
-        super().__init__(count, initializer=torch.set_num_threads, initargs=(1,))
-
-    def dismiss(self) -> None:
-        self.shutdown(wait=False, cancel_futures=True)
-        torch.set_num_threads(self.torch_threads)
-
-
+@plain_torch()
 def on_worker(job: Callable[[], Any]) -> Any:
-    """Compiled code stays off the main thread, where Ctrl-C can crash it or wait for it."""
-    pool = _Workers(1)
+    """For a long job that steps no environment, such as compiling: Ctrl-C need not wait for it."""
     try:
-        return pool.submit(job).result()
+        return Worker(1).call(job)
     except CompileError as error:
         raise RunError(str(error)) from error
-    finally:
-        pool.dismiss()
-
-
-@contextlib.contextmanager
-def _naming_write_errors(folder: RunFolder) -> Any:
-    try:
-        yield
-    except OSError as error:
-        raise FolderError(f"could not write in {folder.path}: {error.strerror or error}") from error
 
 
 def _cores() -> int:

@@ -1,5 +1,9 @@
 """What every plant is: a state, a way to reset it and to step it, and a way to judge episodes."""
 
+import contextlib
+import hashlib
+import inspect
+import json
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -128,7 +132,7 @@ class Plant(Compilable):
         self.spec = PlantSpec(dt, low, high, periods, action_low, action_high)
         self.dt, self.horizon, self.test_steps, self.test_episodes = dt, horizon, test_steps, test_episodes
         self.threshold = threshold
-        self.state = nn.Buffer(torch.zeros(len(low), dtype=torch.float64))
+        self.state = nn.Buffer(torch.zeros(len(low), dtype=torch.float64, device="cpu"))
 
     @rule
     def reset(self, rng: Generator) -> None:
@@ -138,6 +142,17 @@ class Plant(Compilable):
     def step(self, action: Tensor, rng: Generator) -> Outcome:
         raise NotImplementedError("a plant needs a @rule step(self, action, rng)")
 
+    def close(self) -> None:
+        """Let go of whatever the plant has opened."""
+
+    def settings(self) -> dict[str, Any]:
+        """What a run folder records of a plant that was built in Python, so that no run goes on with another."""
+        values: dict[str, Any] = {"object": f"{type(self).__module__}.{type(self).__qualname__}"}
+        for place, part in self.named_modules():
+            numbers = {name: x for name, x in vars(part).items() if isinstance(x, int | float) and name != "training"}
+            values |= {f"{place}.{name}".lstrip("."): x for name, x in arguments_of(part, numbers).items()}
+        return values
+
     def training_score(self, steps: float, trials: float, goals: float, mean_return: float) -> float:
         """The like of `judge`'s score, for a stretch of training with these totals."""
         return mean_return
@@ -146,3 +161,14 @@ class Plant(Compilable):
         """`score`, `solved`, and any other figures for `summary.json`."""
         score = float(np.mean([episode.rewards.sum() for episode in episodes]))
         return {"score": score, "solved": self.threshold is not None and score >= self.threshold}
+
+
+def arguments_of(thing: Any, more: dict[str, Any]) -> dict[str, Any]:
+    """`more`, and the attributes that are named after an argument of `thing`'s constructor, where they are data."""
+    named = {name: getattr(thing, name) for name in inspect.signature(type(thing)).parameters if hasattr(thing, name)}
+    values = {}
+    for name, value in (named | more).items():
+        with contextlib.suppress(TypeError, ValueError, AttributeError):
+            text = json.dumps(value, default=lambda array: array.tolist())
+            values[name] = json.loads(text) if len(text) < 1000 else hashlib.sha256(text.encode()).hexdigest()
+    return {name: value for name, value in values.items() if not name.startswith(("_", "render"))}
