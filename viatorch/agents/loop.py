@@ -127,7 +127,8 @@ class Loop(Compilable):
         stride = steps if self.plant.resumable and self.engine == "compiled" else 16
         for first in range(0, steps, stride):
             length = min(first + stride, steps)
-            arrays = map(torch.from_numpy, (states, actions[:length], events))
+            arrays: Any = states, actions[:length], events
+            arrays = arrays if self.engine == "compiled" else map(torch.from_numpy, arrays)
             if (ended := self.call("record")(first, *arrays, rng, rng if noisy else None)) or (stop and stop.is_set()):
                 length = ended or length
                 break

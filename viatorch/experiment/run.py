@@ -168,7 +168,7 @@ class Run:
                 self.history.setdefault(name, []).append(float(value))
 
     def _policy(self) -> dict[str, Any]:
-        state, experience = self.agent.state_dict(), getattr(self.agent, "experience", ())
+        state, experience = self.agent.state_dict(), self.agent.experience
         return copy.deepcopy({name: value for name, value in state.items() if not name.startswith(experience)})
 
     def _log_point(self) -> dict[str, float]:
