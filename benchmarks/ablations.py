@@ -10,8 +10,9 @@ import torch
 import yaml
 
 from viatorch.experiment.config import settings_for
-from viatorch.experiment.tables import JERKS, median, table
+from viatorch.experiment.tables import median, table
 from viatorch.experiment.training import make_runs, train_in_memory
+from viatorch.plants.miyamoto import JERKS
 
 
 def main(agent: str, *common: str) -> None:

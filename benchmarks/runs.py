@@ -20,7 +20,7 @@ from timing import Row, seconds, show
 from torch.utils.tensorboard import SummaryWriter
 
 import viatorch
-from viatorch.agents.loop import DECISIONS, NEVER, STEPS
+from viatorch.agents.loop import NEVER
 from viatorch.experiment import figures
 from viatorch.experiment.board import Board
 from viatorch.experiment.config import settings_for
@@ -81,7 +81,7 @@ def agent_rows(agent: str, run: Run) -> Iterator[Row]:
     while eager.loop.train_until(1500, NEVER, eager.rng):
         eager.agent.upkeep()
     slow = (time.process_time() - started) / 1500
-    yield f"`{agent}`: a plant step of training", run.cpu_seconds / run.counts[STEPS], "`engine=eager`", slow
+    yield f"`{agent}`: a plant step of training", run.cpu_seconds / run.loop.steps, "`engine=eager`", slow
     control, states, times = run.agent.controller(), run.test()[0].states[:-1], []
     while len(times) < 20_000:
         control.reset()
@@ -101,11 +101,11 @@ def growth_rows() -> Iterator[Row]:
         settings = settings_for("via_point", "seed=1000", "num_runs=1", "trials=4000", *radii)
         train_in_memory(settings, runs := make_runs(settings, None))
         (run,), started = runs, time.process_time()
-        decisions = int(run.counts[DECISIONS])
+        decisions = run.loop.decisions
         while run.loop.call("train_until")(NEVER, 4200, run.rng):
             run.agent.upkeep()
         units = sum(net.num_units for net in run.agent.networks().values())
-        costs += f"{units:,} units", (time.process_time() - started) / (run.counts[DECISIONS] - decisions)
+        costs += f"{units:,} units", (time.process_time() - started) / (run.loop.decisions - decisions)
     yield f"`via_point`: a decision with {costs[0]}", *costs[1:]
 
 
@@ -119,7 +119,7 @@ def folder_rows(size: str, run: Run, scratch: Path) -> Iterator[Row]:
     def summary_writer() -> None:
         for name in "seed", "mean":
             with SummaryWriter(scratch / name) as writer:
-                for step, point in run.points_after(0).items():
+                for step, point in run.curves.after(0).items():
                     for tag, value in point.items():
                         writer.add_scalar(tag, value, step)
 

@@ -1,11 +1,10 @@
-# What all agents share. Each file in agent/ brings its plant, its length and its number of runs.
+# What all agents share. A recipe in agent/ suits any plant, and tuned/ has what was tuned on one.
 defaults:
   - _self_
   - agent: via_point
-  - optional preset: ${agent}-${env}
+  - optional preset: ${agent}-${env}  # in a user's --config-dir
   - experiment: null
   - override hydra/job_logging: none
-  - override hydra/hydra_logging: default
 
 seed: 0
 num_runs: 10
@@ -25,13 +24,10 @@ plant: null  # filled in from `env`, for the agent's keys to refer to: see docs/
 
 hydra:
   output_subdir: null
-  job:
-    chdir: false
   run:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}_${oc.select:experiment.paper,${hydra.runtime.choices.agent}}
   sweep:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
-    subdir: ${hydra.job.num}
   help:
     template: |
       viatorch: learn smooth motor control.
@@ -43,15 +39,7 @@ hydra:
         python train.py compare FOLDER FOLDER ...      a table and a plot of finished runs
 
       Agents
-        via_point         Miyamoto et al. 2004: via-points joined by minimum-jerk curves (the default)
-        via_point_eq12    the same, with a critic that learns at each sample
-        fixed_interval    its baseline, which decides every agent.interval samples
-        kimura            Kimura & Kobayashi 1999: boxes with local linear controllers; also kimura_6x6
-        q_learning        its baseline; also q_learning_12x6
-        via_point_auto    needs no settings and no ranges, and finds its own timing
-        via_point_fast    tuned to need few plant steps
-        via_point_smooth  tuned for the least jerk
-        kimura_fast       tuned to need few plant steps
+      ${viatorch.agents:}
 
       Common keys
         seed, num_runs      run i has seed `seed + i`

@@ -98,7 +98,7 @@ def test_the_command_refuses_before_any_work(override, tmp_path):
 def test_help_names_every_agent():
     status, output, _ = command("--help")
     assert status == 0
-    assert all(re.search(rf"\b{agent}\b", output) for agent in AGENTS)
+    assert all(re.search(rf"^  {agent} +\w", output, re.M) for agent in AGENTS)
 
 
 @pytest.mark.parametrize(
@@ -124,3 +124,31 @@ def test_the_resolved_config_is_the_one_that_runs(overrides):
     status, output, _ = command(*overrides, "--cfg", "job", "--resolve")
     settings = settings_for("kimura" if "agent=kimura" in overrides else "via_point", *overrides)
     assert status == 0 and OmegaConf.create(output).agent == settings.agent
+
+
+@pytest.mark.parametrize("env", ["miyamoto", "kimura", "pendulum", "mountain_car", "long_pole"])
+def test_derived_recipes_and_plants_inherit_what_was_tuned(env, tmp_path):
+    for name, text in {
+        "agent/mine": "# @package _global_\ndefaults: [via_point_fast, _self_]\nagent: {learner: {gamma: 0.5}}",
+        "env/long_pole": "defaults: [miyamoto, _self_]\nlength: 1",
+    }.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / f"{name}.yaml").write_text(text)
+    mine = settings_for("mine", f"env={env}", f"hydra.searchpath=[file://{tmp_path}]").agent
+    ours = env.replace("long_pole", "miyamoto")
+    assert mine == settings_for("via_point_fast", f"env={ours}", "agent.learner.gamma=0.5").agent
+    assert mine["interval"] == {"pendulum": 3, "mountain_car": 10}.get(env, 6)
+
+
+def test_a_new_agent_takes_one_file_and_one_yaml(tmp_path, monkeypatch):
+    (tmp_path / "agent").mkdir()
+    (tmp_path / "agent/idle.yaml").write_text(
+        "# @package _global_\ndefaults: [_self_, /env: kimura]\nagent: {_target_: idle.Idle, plant: '${plant}'}"
+    )
+    (tmp_path / "idle.py").write_text(
+        "import viatorch\nclass Idle(viatorch.Agent): compiles, act = False, lambda *_: True"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    job = "--config-dir", tmp_path, "agent=idle", "env=pendulum", "steps=10", "num_runs=1", "figures=false"
+    status, output, _ = command(*job, "env.test_episodes=1", "log_every=10", cwd=tmp_path)
+    assert status == 0 and "median" in output

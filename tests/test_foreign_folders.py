@@ -49,7 +49,7 @@ def flip_a_bit(path):
         (flip_a_bit, "damaged"),
         (lambda path: torch.save({"weight": torch.ones(2)}, path), "not a viatorch checkpoint"),
         (lambda path: torch.save(Trap(path.with_name("sprung")), path), "not a viatorch checkpoint"),
-        (lambda path: torch.save(torch.load(path) | {"format": 2}, path), "format 2, newer"),
+        (lambda path: torch.save(torch.load(path) | {"format": 3}, path), "format 3, newer"),
         (lambda path: shutil.copy(path.with_name("seed_1.pt"), path), "seed 1, not 0"),
     ],
 )
@@ -116,7 +116,7 @@ def test_a_config_or_a_summary_with_other_types_is_refused(tmp_path):
     [
         lambda state: state["agent"].update({"critic.values": torch.zeros(3)}),
         lambda state: state["plant"].update(state=torch.zeros(1)),
-        lambda state: state["counts"].fill_(-1),
+        lambda state: state["loop"].update(age=-1),
         lambda state: state["history"]["score"].pop(),
         lambda state: state.update(rng={}),
         lambda state: state.pop("verdict"),

@@ -71,13 +71,21 @@ def test_every_agent_takes_its_defaults_from_the_spaces(agent):
     assert run.error is None and run.finished and math.isfinite(run.verdict["score"])
 
 
+def test_a_preset_gives_an_environment_object_the_commands_settings(tmp_path):
+    options = {"steps": 200, "figures": False, "overrides": {"env.test_episodes": 1}, "engine": "eager"}
+    viatorch.train(gym.make("Pendulum-v1"), "kimura", preset="pendulum", folder=tmp_path, **options)
+    stored = RunFolder(tmp_path).read_config()["agent"]
+    assert stored == settings_for("kimura", "env=pendulum").agent and stored["grid"]["boxes"] == [3, 3, 5]
+    assert stored != settings_for("kimura", "env=gym", "env.id=Pendulum-v1").agent
+
+
 def test_a_run_stopped_within_an_episode_finishes_it_and_resumes_exactly(tmp_path):
     job = "kimura", *REACH, "steps=500", "env.test_episodes=2"
     run_in(tmp_path / "alone", *job)
     (run,) = make_runs(settings_for(*job), RunFolder(tmp_path))
     run.loop.call("train_until")(27, 99, run.rng)
     run.suspend(math.inf)
-    assert learned(run.path)["counts"][0] == 40
+    assert learned(run.path)["loop"]["steps"] == 40
     run_in(tmp_path, *job, resume=True)
     assert_identical(learned(run.path), learned(tmp_path / "alone/checkpoints/seed_0.pt"))
 

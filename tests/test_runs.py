@@ -34,11 +34,11 @@ SHORT = "kimura", "steps=2000", "num_runs=2", "log_every=500"
 @pytest.mark.xdist_group("via_po")
 def test_a_run_folder_holds_everything(tmp_path):
     summary = run_in(tmp_path, "via_point", "trials=20", "num_runs=2", "log_every=5", "figures=true")
-    assert summary.keys() == {"format", "agent", "train_seconds", "train_cpu_seconds", "runs"}
-    assert list(summary["runs"][0]) == [
+    assert summary.keys() == {"agent", "train_seconds", "train_cpu_seconds", "runs"}
+    assert summary["runs"][0].keys() == {
         *("seed", "steps", "decisions", "score", "best_score", "solved", "bumps"),
         *("first_success_steps", "swing_jerk", "peak_jerk", "balance_jerk", "action_change", "interval"),
-    ]
+    }
     assert {path.name for path in (tmp_path / "figures").iterdir()} == {
         "learning_curves.png",
         "motion.png",

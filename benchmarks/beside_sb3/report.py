@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 
 from beside_sb3.learners import LEARNERS
 from beside_sb3.tasks import TASKS
-from viatorch.experiment.tables import JERKS, cell, median, table
+from viatorch.experiment.tables import cell, median, table
 from viatorch.plants import miyamoto
+from viatorch.plants.miyamoto import JERKS
 
 Results = dict[str, list[dict[str, Any]]]  # the runs of each learner, by its name
 COLOURS = {"via_point_fast": "C0", "kimura_fast": "C0", "via_point_smooth": "C9", "sac": "C1", "sac_informed": "C3"}

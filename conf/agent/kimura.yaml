@@ -1,8 +1,9 @@
 # @package _global_
-# Kimura & Kobayashi 1999, with every constant that it states.
+# Kimura & Kobayashi 1999: boxes with local linear controllers
 defaults:
   - _self_
   - /env: kimura
+  - optional /tuned: kimura
 
 num_runs: 20
 steps: 7_200_000
@@ -10,14 +11,14 @@ steps: 7_200_000
 agent:
   _target_: viatorch.agents.kimura.KimuraAgent
   plant: ${plant}
-  timeout: 100
+  timeout: 20
   grid:
     _target_: viatorch.BoxGrid
-    boxes: [3, 3, 5, 5]
+    boxes: ${boxes:300}
     low: ${plant.low}
     high: ${plant.high}
     period: ${plant.period}
-    units: normalised  # of the local coordinates; also box or si
+    units: box
   critic:
     _target_: viatorch.BoxCritic
     grid: ${agent.grid}
@@ -30,7 +31,7 @@ agent:
     out_features: ${plant.actions}
     sigma: 0.5
     lr: 0.01
-    scale: 20
-    offset: 0
+    scale: ${plant.action_range}
+    offset: ${plant.action_centre}
     low: ${plant.action_low}
     high: ${plant.action_high}

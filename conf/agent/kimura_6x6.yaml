@@ -1,5 +1,5 @@
 # @package _global_
-# Kimura & Kobayashi's second grid, with its own rate (section 4.1).
+# kimura on the paper's second grid, with its own rate (section 4.1)
 defaults:
   - kimura
   - _self_

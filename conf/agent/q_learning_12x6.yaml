@@ -1,4 +1,5 @@
 # @package _global_
+# q_learning on the paper's second grid
 defaults:
   - q_learning
   - _self_

@@ -1,5 +1,5 @@
 # @package _global_
-# Miyamoto's "ordinary implementation" (eq. 12), for which the paper gives no constants.
+# via_point with a critic that learns at each sample (eq. 12; the paper gives no constants)
 defaults:
   - via_point
   - _self_

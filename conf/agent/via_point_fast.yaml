@@ -1,8 +1,9 @@
 # @package _global_
-# Tuned to need few plant steps. "Knowledge" marks what it is told of the task. See docs/via_point_fast.md.
+# Via-points, tuned to need few plant steps
 defaults:
   - _self_
   - /env: miyamoto
+  - optional /tuned: via_point_fast
 
 num_runs: 10
 trials: 200
@@ -11,33 +12,33 @@ check_every: 2
 agent:
   _target_: viatorch.agents.via_point_fast.FastViaPointAgent
   plant: ${plant}
-  interval: 6
-  action_limit: 10  # knowledge
-  speed_limit: 2.5  # knowledge
-  velocity_features: [1]
+  interval: 4
+  action_limit: null
+  speed_limit: null
+  velocity_features: null
   learner:
     _target_: viatorch.learners.LocalActorCritic
     actions: ${plant.actions}
-    reward_range: [-1, 1]  # knowledge
-    gamma: 0.967
-    critic_lr: 0.6
-    actor_lr: 0.17
-    retreat: 2.7
-    lr_halves_after: 1500
-    noise: 1.4
-    noise_halves_after: null
+    reward_range: null  # with none to say how near the best it is, the noise falls with time
+    gamma: 0.96
+    critic_lr: 0.7
+    actor_lr: 0.11
+    retreat: 1.6
+    lr_halves_after: 4000
+    noise: 1.5
+    noise_halves_after: 12_000
     replays: 4
     memory: 5000
-    reach: 0.67
+    reach: 0.85
     max_units: 400
     features:
       _target_: viatorch.learners.LocalFeatures
       low: ${plant.low}
       high: ${plant.high}
       period: ${plant.period}
-      goal: [0, 0, 0, 0]  # knowledge
-      mirror: [-1, -1, -1, -1]  # knowledge
-      mirror_by: 2
-      unit_features: [2, 3]  # knowledge: only the pole's motion is nonlinear
-      radius: [0.28, 1.3]
-      scale: [4.5, 6, 1, 4.5]
+      goal: null
+      mirror: null
+      mirror_by: 0
+      unit_features: null
+      radius: null
+      scale: null

@@ -1,9 +1,9 @@
 # @package _global_
-# Tuned for the least jerk: via-points are optimised on a model learned from the agent's own steps.
-# "Knows" marks what it is told of the task. See docs/via_point_smooth.md.
+# Via-points of least jerk, optimised on a learned model. Each trial must start alike.
 defaults:
   - _self_
   - /env: miyamoto
+  - optional /tuned: via_point_smooth
 
 num_runs: 10
 trials: 16
@@ -26,16 +26,16 @@ agent:
     dimensions: ${plant.actions}
     period: ${plant.period}
     via_points: 4
-    interval: 0.1
+    interval: ${times:${plant.dt},6}
   optimizer:
     _target_: viatorch.learners.ChainOptimizer
     dt: ${plant.dt}
-    goal: [0, 0, 0, 0]  # knows: upright, at rest, in the middle of the track
-    deadline: 1.95  # knows: 10 s up, of 12, leaves 2 s for the swing
-    tolerance: [null, null, 0.75, null]  # knows: "up" is within pi/4
-    limit: [2.2, null, null, null]  # knows: the track ends at 2.4 m
+    goal: null  # required, since this agent ignores rewards
+    deadline: null  # required
+    tolerance: null
+    limit: null
     state_cost: 25
-    catch_weight: 0.25
+    catch_weight: 1.0
     penalty: 1e5
     optimize_timing: true
     guesses: 16

@@ -1,4 +1,7 @@
 # Kimura & Kobayashi 1999, section 4.
+defaults:
+  - optional /tuned/cart_pole@_global_: ${oc.select:tuned,${agent}}
+
 _target_: viatorch.plants.KimuraCartPole
 cart_mass: 1.0
 pole_mass: 0.1

@@ -1,4 +1,7 @@
 # Miyamoto et al. 2004, section 3.1.
+defaults:
+  - optional /tuned/cart_pole@_global_: ${oc.select:tuned,${agent}}
+
 _target_: viatorch.plants.MiyamotoCartPole
 length: 0.35
 viscosity: 0.01

@@ -2,6 +2,7 @@
 defaults:
   - gym
   - _self_
+  - optional /tuned/mountain_car@_global_: ${oc.select:tuned,${agent}}
 
 env:
   id: MountainCarContinuous-v0

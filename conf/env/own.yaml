@@ -2,7 +2,7 @@
 # A Plant of your own: env=own env._target_=my_module.MyPlant +env.mass=2
 defaults:
   - _self_
-  - optional /any_plant@_global_: ${agent}
+  - optional /any_plant@_global_: ${agent}  # in a user's --config-dir
 
 env:
   _target_: ???

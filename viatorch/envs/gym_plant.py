@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from viatorch.checks import Count, Finite, Period, Positive, checked, per_item
-from viatorch.jit import rule
+from viatorch.jit import Scalar, rule
 from viatorch.jit.callback import Callback, address_of, call_back
 from viatorch.plants import Outcome, Plant, PlantError
 from viatorch.plants.observations import layout_of, reader
@@ -92,10 +93,11 @@ class GymPlant(Plant):
         )
         self._read = reader(layout, len(lows))
         self.command = torch.zeros(len(action_lows), dtype=torch.float64)
-        self.reply = torch.zeros(3, dtype=torch.float64)  # reward, terminated, truncated
-        self.lowest, self.highest = (torch.tensor(bound, dtype=torch.float64) for bound in (action_lows, action_highs))
-        self._arrays = self.state.numpy(), self.command.numpy().reshape(space.shape), self.reply.numpy()
-        self._age, self._callback = [0], Callback(self._serve)
+        self.lowest, self.highest = self.command.new_tensor([action_lows, action_highs])
+        self.reward = Scalar(0.0, persistent=False)
+        self.terminated, self.truncated = Scalar(False, persistent=False), Scalar(False, persistent=False)
+        self._arrays = [tensor.numpy() for tensor in (self.command.view(space.shape), *self.buffers())]
+        self._age, self._callback = itertools.count(), Callback(self._serve)
         self.address = address_of(self._callback)
 
     @rule
@@ -105,11 +107,10 @@ class GymPlant(Plant):
 
     @rule
     def step(self, action: Tensor, rng: Generator | None = None) -> Outcome:
-        for i in range(len(action)):
-            self.command[i] = min(max(float(action[i]), float(self.lowest[i])), float(self.highest[i]))
+        self.command.copy_(action).clamp_(self.lowest, self.highest)
         if not call_back(self.address, STEP):
             raise PlantError("the environment's step() failed")
-        return Outcome(float(self.reply[0]), bool(self.reply[1]), bool(self.reply[2]))
+        return Outcome(self.reward, self.terminated, self.truncated)
 
     def close(self) -> None:
         """Close the environment, if it was made here."""
@@ -130,16 +131,15 @@ class GymPlant(Plant):
         }
 
     def _serve(self, request: int) -> bool:
-        state, command, reply = self._arrays
+        command, state, reward, terminated, truncated = self._arrays  # NumPy is quicker to write to
         try:
-            self._age[0] = self._age[0] + 1 if request == STEP else 0
-            if self.horizon is None and self._age[0] > LONGEST_EPISODE:
+            if request != STEP:
+                (seen, _), self.__dict__["_age"] = self.env.reset(seed=request), itertools.count()
+            elif self.horizon is None and next(self._age) == LONGEST_EPISODE:
                 raise ValueError(f"an episode has not ended in {LONGEST_EPISODE:,} steps: set env.max_episode_steps")
-            if request == STEP:
-                seen, reward, reply[1], reply[2], _ = self.env.step(command.astype(self.spec.action_dtype))
-                reply[:1] = reward
             else:
-                seen, _ = self.env.reset(seed=request)
+                action = command.astype(self.spec.action_dtype)
+                seen, reward[None], terminated[None], truncated[None], _ = self.env.step(action)
             state[:] = self._read(seen)
         except BaseException as error:  # it cannot cross compiled code: the rule raises in its place
             self.failure = error

@@ -38,7 +38,7 @@ class CartPoleEnv(gym.Env):
         return self.plant.state.numpy().copy(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        reward, terminated, truncated, goal, bump = self.plant.compiled("step")(read_action(action, 1))
+        reward, terminated, truncated, goal, bump = self.plant.compiled("step").unchecked(read_action(action, 1))
         return self.plant.state.numpy().copy(), reward, terminated, truncated, {"goal": goal, "bump": bump}
 
     def render(self) -> Any:

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from viatorch.agents import Agent
 from viatorch.experiment import checkpoint
-from viatorch.experiment.build import build, name_of
+from viatorch.experiment.build import ANY, build, name_of
 from viatorch.experiment.config import COMMAND_KEYS, MAY_CHANGE_ON_RESUME, Settings, compose, conflict, settle
 from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.run import rank, with_best
+from viatorch.experiment.run import rank
 from viatorch.experiment.training import make_runs, raise_failures, train_in_folder, train_in_memory
 from viatorch.experiment.workers import plain_torch, trainable
-from viatorch.plants import KimuraCartPole, MiyamotoCartPole, Plant
+from viatorch.plants import Plant
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,7 @@ def train(
         raise ConfigError("resume should be True or False, with the run's folder as folder")
     if built and folder:
         raise ConfigError("folder needs a recipe's name; save an agent of your own through its state_dict")
-    kinds = {MiyamotoCartPole: "miyamoto", KimuraCartPole: "kimura", Plant: "own", object: "gym"}
-    kind = next(name for cls, name in kinds.items() if isinstance(env, cls))
+    kind = env.config if isinstance(env, Plant) else "gym"
     name = agent if isinstance(agent, str) else type(agent).__name__
     config = compose([f"agent={'via_point' if built else name}", f"env={preset or kind}"])
     given = {"num_runs": 1} | (overrides or {}) | settings
@@ -91,11 +90,11 @@ def train(
     place = RunFolder(folder) if folder else None
     if place and resume:
         checked = _as_stored(checked, place, changes)
-    runs = make_runs(checked, place, [*classes, *_targets(checked.agent, classes)], env, built)
+    runs = make_runs(checked, place, [*classes, ANY], env, built)
     summary = train_in_folder(checked, runs, place, resume) if place else train_in_memory(checked, runs)
     raise_failures(runs)
     (run,), best = runs, copy.deepcopy(runs[0].agent)
-    best.load_state_dict(with_best(run.agent.state_dict(), run.best))
+    best.load_state_dict(checkpoint.with_best(run.agent.state_dict(), run.best))
     return Trained(run.agent, summary["runs"][0] | {"cpu_seconds": run.cpu_seconds}, run.history, best)
 
 
@@ -107,14 +106,6 @@ def _as_stored(settings: Settings, folder: RunFolder, given: dict[str, Any]) -> 
         if key not in MAY_CHANGE_ON_RESUME and (change := conflict(getattr(stored, key), value, f".{key}")):
             raise ConfigError(f"{change}: see {folder.config}")
     return settings
-
-
-def _targets(node: Any, given: list[type]) -> list[str]:
-    """The names in a config that the caller has just written, and so trusts."""
-    if not isinstance(node, dict):
-        return []
-    own = [node["_target_"]] if "_target_" in node and node["_target_"] not in map(name_of, given) else []
-    return own + [name for child in node.values() for name in _targets(child, given)]
 
 
 @plain_torch()
@@ -147,5 +138,5 @@ def load(
         state["recipe"].get("agent"), "agent", [allow] if isinstance(allow, str | type) else list(allow or ())
     )
     with checkpoint.fitting(file):
-        agent.load_state_dict(with_best(state["agent"], state.get("best", {}) if best else {}))
+        agent.load_state_dict(checkpoint.with_best(state["agent"], state["best"] if best else {}))
     return agent

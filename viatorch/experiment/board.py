@@ -25,10 +25,7 @@ class Board:
         self.path, self.runs, self.file_name = path, runs, f"events.out.tfevents.{time.time_ns()}"
         self.written = {"mean": 0} | {f"seed_{run.seed}": 0 for run in runs}  # the last step of each
         score = runs[0].plant.score_name
-        self.tags = {  # numbered, since TensorBoard sorts its groups by name
-            "training_score": f"1_learning/{score}",
-            "score": f"1_learning/{score}_noise_free",
-        } | {name: f"2_training/{name}" for name in ("solved", "return", "td_error", "noise", "interval", "bumps")}
+        self.tags = {"training_score": f"1_learning/{score}", "score": f"1_learning/{score}_noise_free"}
         restart = Event(wall_time=time.time(), session_log=SessionLog(status=SessionLog.START))
         for name in self.written:
             (path / name).mkdir(parents=True, exist_ok=True)
@@ -59,19 +56,23 @@ class Board:
 
     def _write_curves(self, name: str, runs: list[Run]) -> None:
         """The mean of `runs` at each new step that all of them have reached."""
-        rows = [run.points_after(self.written[name]) for run in runs]
+        rows = [run.curves.after(self.written[name]) for run in runs]
         events = []
         for step in sorted(set.intersection(*map(set, rows))) if rows else ():
             means = {curve: np.mean([row[step][curve] for row in rows]) for curve in rows[0][step]}
             values = [
-                Summary.Value(tag=self.tags.get(curve, f"3_{curve}"), simple_value=mean)
+                Summary.Value(tag=self._tag(curve), simple_value=mean)
                 for curve, mean in means.items()
-                if math.isfinite(mean) and (curve in self.tags or curve.startswith("units/"))
+                if math.isfinite(mean) and curve not in ("at", "steps")
             ]
             events.append(_event(step, Summary(value=values)))
             self.written[name] = step
         if events:
             self._append(name, events)
+
+    def _tag(self, curve: str) -> str:
+        """Numbered, since TensorBoard sorts its groups by name."""
+        return self.tags.get(curve) or (f"3_{curve}" if curve.startswith("units/") else f"2_training/{curve}")
 
     def _append(self, name: str, events: list[Event]) -> None:
         with (self.path / name / self.file_name).open("ab") as file:

@@ -15,6 +15,7 @@ from viatorch.experiment.errors import ConfigError
 from viatorch.plants import Plant
 
 Allowed = Collection[str | type] | None  # beside viatorch's own modules; None allows any class
+ANY = "*"  # among what is allowed, it does so too
 _SEEDING = threading.Lock()  # torch has one generator for all threads
 
 
@@ -56,7 +57,7 @@ def _find(target: Any, key: str, allow: Allowed) -> type:
     given = {name_of(item): item for item in allow or ()}
     if isinstance(cls := given.get(name_of(target) if isinstance(target, type) else str(target), target), type):
         return cls
-    trusted = allow is None or target in given
+    trusted = allow is None or ANY in given or str(target) in given
     if not trusted and not re.fullmatch(r"viatorch(\.[a-zA-Z]\w*)+", str(target)):
         raise _refusal(key, target)
     module, _, name = str(target).rpartition(".")

@@ -1,6 +1,7 @@
 """Write files whole or not at all, and read checkpoints without running their code."""
 
 import contextlib
+import copy
 import io
 import os
 import pickle
@@ -10,50 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 
-from viatorch.checks import NonNegative, Whole
 from viatorch.experiment.errors import FolderError
-
-FORMAT = 1  # of checkpoints and run folders. A change needs a migration, and a fixture in tests/fixtures.
-
-
-class Plain(BaseModel):
-    """What a stored file may hold. Nothing is converted, so bytes are never taken for a name."""
-
-    model_config = ConfigDict(strict=True, extra="allow")
-    __pydantic_extra__: dict[str, JsonValue]
-
-    @classmethod
-    def require(cls, path: Path, values: Any) -> None:
-        try:
-            cls.model_validate(values)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            place = ".".join(str(name) for name in fault["loc"] if name not in ("dict", "list"))
-            raise FolderError(f"{path} is not as viatorch writes it, at {place}: {fault['msg']}") from None
-
-
-class Verdict(Plain):
-    score: float | None = None
-    solved: bool = False
-    first_success_steps: Whole | None
-
-
-class _Checkpoint(Plain):
-    seed: Whole
-    recipe: dict[str, dict[str, JsonValue]]
-    agent: dict[str, Any]
-    best: dict[str, Any] = {}
-    plant: dict[str, Any]
-    counts: Any
-    rewards: Any
-    history: dict[str, list[float]]
-    totals: list[float]
-    checked_at: Whole
-    verdict: Verdict
-    cpu_seconds: NonNegative
-    seconds: NonNegative
+from viatorch.experiment.formats import FORMAT, Checkpoint
 
 
 @contextlib.contextmanager
@@ -69,7 +29,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     """Whatever happens, `path` holds either its old contents or `data`."""
     partial = path.with_name(path.name + ".partial")
     try:
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.unlink(missing_ok=True)  # it may be a link
         with partial.open("xb") as file:
             file.write(data)
@@ -103,13 +63,11 @@ def read(path: Path) -> dict[str, Any]:
         state = None
     if not isinstance(state, dict) or state.get("viatorch") is not True:
         raise FolderError(f"{path} is not a viatorch checkpoint")
-    require_format(path, state.get("format"))
-    _Checkpoint.require(path, state)
+    return Checkpoint.read(path, state)
+
+
+def with_best(state: dict[str, Any], best: dict[str, Any]) -> dict[str, Any]:
+    """An agent's state dict, with its best policy in place of its last."""
+    state = copy.copy(state)  # with its metadata
+    state.update(best)
     return state
-
-
-def require_format(path: Path, number: Any) -> None:
-    if not isinstance(number, int) or number < 1:
-        raise FolderError(f"{path} has no format number, so viatorch did not write it")
-    if number > FORMAT:
-        raise FolderError(f"{path} has format {number}, newer than this viatorch reads ({FORMAT}): upgrade viatorch")

@@ -4,19 +4,14 @@ import os
 import re
 import signal
 import sys
-from pathlib import Path
+from importlib import resources
 from typing import NoReturn
 
 import hydra
 import yaml
-from hydra._internal.core_plugins import file_config_source
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -25,27 +20,11 @@ from viatorch.experiment import resolvers
 from viatorch.experiment.commands import run
 from viatorch.experiment.config import describe, explain, probe
 from viatorch.experiment.errors import ExperimentError
+from viatorch.experiment.hydra_internals import get_args_parser, read_recipes_as_saved
 from viatorch.experiment.stopping import Terminated
 from viatorch.experiment.tables import printable
 
 TRACEBACK = os.environ.get("HYDRA_FULL_ERROR") == "1"
-
-
-class FileConfigSource(file_config_source.FileConfigSource):  # a launcher's process insists on this name
-    """Hydra misses a `# @package` line behind a comment, a `---` or a byte-order mark, and misplaces the whole file."""
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        result = super().load_config(config_path)
-        text = Path(self.path, self._normalize_file_name(config_path)).read_text("utf-8-sig")
-        if line := re.search(r"^\s*#\s*@package\s+(\S+)", text, re.MULTILINE):
-            result.header["package"] = line[1]
-        return result
-
-
-def read_recipes_as_saved() -> None:
-    """For the command alone, whose process is its own."""
-    Plugins.instance()  # which registers Hydra's own sources
-    SourcesRegistry.instance().types["file"] = FileConfigSource
 
 
 def task(config: DictConfig) -> float:
@@ -69,6 +48,7 @@ def main() -> None:
         else:
             sys.argv[1:] = map(_quote_path, sys.argv[1:])
             read_recipes_as_saved()
+            OmegaConf.register_new_resolver("viatorch.agents", _agents)
             _let_hydra_resolve()
             hydra.main("pkg://viatorch.conf", "config", version_base="1.3")(task)()
     except KeyboardInterrupt as stop:
@@ -76,6 +56,13 @@ def main() -> None:
         _exit(128 + number, " ".join(["Stopped.", *getattr(stop, "__notes__", ())]))
     except (ExperimentError, HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError, OSError) as error:
         _fail(error)
+
+
+def _agents() -> str:
+    """For `--help`: each recipe's name, and the comment under its package line."""
+    recipes = sorted((resources.files("viatorch.conf") / "agent").iterdir(), key=str)
+    said = {r.name[:-5]: re.findall(r"^# ([^@].*)", r.read_text("utf-8"), re.M) for r in recipes if ".yaml" in r.name}
+    return "\n".join(f"  {name:18}{''.join(comments[:1])}" for name, comments in said.items()).replace("$", "$$")
 
 
 def _let_hydra_resolve() -> None:

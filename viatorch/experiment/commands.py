@@ -44,7 +44,7 @@ def run(config: DictConfig) -> float:
                 runs = _start_experiment(config, overrides, folder)
             else:
                 settings = settle(config, hydra.runtime.choices["agent"], overridden_keys(overrides))
-                runs = execute(settings, folder, _requeued(folder, dataclasses.asdict(settings), folder.summary))
+                runs = execute(settings, folder, _requeued(folder, vars(settings), folder.summary))
         return statistics.fmean(run.verdict["score"] for run in runs)
     except KeyboardInterrupt as stop:
         if folder.config.exists():
@@ -69,7 +69,7 @@ def _train(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed) 
     finally:
         close_plants(runs)
     if summary["runs"]:
-        print(runs_table(summary, runs[0].plant.score_name), printable(f"Results: {folder.path}"), sep="\n", flush=True)
+        print(runs_table(summary, runs[0].plant), printable(f"Results: {folder.path}"), sep="\n", flush=True)
     return runs
 
 
@@ -130,7 +130,7 @@ def _start_experiment(config: DictConfig, overrides: list[str], folder: RunFolde
     for settings in studies.values():
         close_plants(make_runs(dataclasses.replace(settings, num_runs=1), None))  # a bad value fails before any work
     own = {"paper": experiment["paper"], "studies": list(studies), "figures": config.figures}
-    configs = {folder.study(name): dataclasses.asdict(settings) for name, settings in studies.items()} | {folder: own}
+    configs = {folder.study(name): vars(settings) for name, settings in studies.items()} | {folder: own}
     with folder.locked():
         for place, values in configs.items():
             if not _requeued(place, values, folder.report):

@@ -9,7 +9,7 @@ from viatorch.experiment.config import flatten
 from viatorch.experiment.errors import FolderError
 from viatorch.experiment.figures import new_figure, plot_band, save
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.tables import JERKS, median, printable, table
+from viatorch.experiment.tables import median, printable, table
 
 
 def main(arguments: list[str]) -> None:
@@ -20,16 +20,17 @@ def main(arguments: list[str]) -> None:
     folders = [RunFolder(run) for path in options.folders for run in _finished_runs(path)]
     configs = [folder.read_config() for folder in folders]
     figure, axes = new_figure(1, 1, 9, 4.5)
-    rows = []
-    for folder, config, differences in zip(folders, configs, _differences(configs), strict=True):
-        summary = folder.read_summary()
+    summaries, rows = [folder.read_summary() for folder in folders], []
+    measured = [key for s in summaries for run in s["runs"] for key, value in run.items() if isinstance(value, float)]
+    keys = [key for key in dict.fromkeys(["first_success_steps", *measured]) if key != "score"]
+    for folder, summary, config, differences in zip(folders, summaries, configs, _differences(configs), strict=True):
         runs, label = summary["runs"], " ".join([str(config["agent_name"]), *differences])
         solved = f"{sum(run['solved'] for run in runs)} of {len(runs) + len(summary.get('failed', ()))}"
-        medians = (median(runs, key) for key in ("first_success_steps", *JERKS))
+        medians = (median(runs, key) for key in keys)
         score = statistics.fmean(run["score"] for run in runs)
         rows.append([folder.path, label, solved, score, *medians, summary["train_cpu_seconds"] / len(runs)])
         plot_band(axes, folder.read_histories(), "score", f"{folder.path.name}: {label}"[:90], against="steps")
-    header = ["folder", "settings", "solved", "mean score", "first success", "swing jerk", "peak jerk", "balance jerk"]
+    header = ["folder", "settings", "solved", "mean score", *(key.replace("_", " ") for key in keys)]
     print(table([*header, "CPU s a run"], rows))
     axes.set(xlabel="plant steps", ylabel="score without noise: mean and 95% band", xscale="log")
     figure.legend(loc="outside upper center", frameon=False, fontsize="small")

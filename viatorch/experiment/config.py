@@ -8,16 +8,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
 from hydra.errors import HydraException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from viatorch.agents.controller import Engine
 from viatorch.checks import Count, NonNegative, Whole, convert
-from viatorch.experiment import resolvers
+from viatorch.experiment import hydra_internals, resolvers
 from viatorch.experiment.build import build
 from viatorch.experiment.errors import ConfigError
 from viatorch.plants import Plant, PlantSpec
@@ -70,16 +67,10 @@ class Settings:
     def length(self) -> int:
         return self.trials or self.steps or 0
 
-    @property
-    def seeds(self) -> range:
-        return range(self.seed, self.seed + self.num_runs)
-
 
 def compose(overrides: Sequence[str]) -> DictConfig:
-    """What the command would compose. Hydra's own `compose` cannot be used inside another Hydra application."""
-    loader = ConfigLoaderImpl(create_config_search_path("pkg://viatorch.conf"))
     try:
-        return loader.load_configuration("config", list(overrides), RunMode.RUN)
+        return hydra_internals.compose(overrides)
     except HydraException as error:
         raise explain(error) from error
 

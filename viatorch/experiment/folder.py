@@ -1,7 +1,6 @@
 """The layout of a run folder."""
 
 import contextlib
-import dataclasses
 import errno
 import json
 import os
@@ -14,26 +13,13 @@ import filelock
 import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import Field
 
-from viatorch.checks import NonNegative, Whole
 from viatorch.experiment import checkpoint
-from viatorch.experiment.checkpoint import FORMAT, Plain, Verdict, require_format, write_atomically
-from viatorch.experiment.config import Settings
+from viatorch.experiment.checkpoint import write_atomically
 from viatorch.experiment.errors import FolderError
+from viatorch.experiment.formats import FORMAT, Stored, Summary
 
 LEASE_SECONDS = 10.0
-
-
-class _Entry(Verdict):
-    seed: Whole
-    score: float | None
-    solved: bool
-
-
-class _Summary(Plain):
-    runs: list[_Entry] = Field(min_length=1)
-    train_cpu_seconds: NonNegative
 
 
 class RunFolder:
@@ -97,11 +83,7 @@ class RunFolder:
             raise FolderError(f"{self.path} already holds results: choose another folder, or resume it")
 
     def write_config(self, values: dict[str, Any]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
         write_atomically(self.config, OmegaConf.to_yaml({"format": FORMAT, **values}).encode())
-
-    def write_settings(self, settings: Settings) -> None:
-        self.write_config(dataclasses.asdict(settings))
 
     def read_config(self) -> dict[str, Any]:
         """The stored config as plain data. Nothing in it is resolved or run."""
@@ -112,9 +94,7 @@ class RunFolder:
                 values: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=False)
         except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
             raise FolderError(f"{self.config} cannot be read: {' '.join(str(error).split())}") from error
-        require_format(self.config, values.pop("format", None) if isinstance(values, dict) else None)
-        Plain.require(self.config, values)
-        return values
+        return Stored.read(self.config, values)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps({"format": FORMAT, **summary}, indent=2).encode() + b"\n")
@@ -126,9 +106,7 @@ class RunFolder:
             summary = json.loads(self.summary.read_bytes())
         except ValueError as error:
             raise FolderError(f"{self.summary} cannot be read: {error}") from error
-        require_format(self.summary, summary.get("format") if isinstance(summary, dict) else None)
-        _Summary.require(self.summary, summary)
-        return summary
+        return Summary.read(self.summary, summary)
 
     def read_histories(self) -> list[dict[str, list[float]]]:
         """The curves of each finished run."""

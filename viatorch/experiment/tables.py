@@ -6,7 +6,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-JERKS = ("swing_jerk", "peak_jerk", "balance_jerk")
+from viatorch.plants import Plant
+
 MARKUP = r"[\\|<&*`~$]|(?<=\])[(\[]|(?<![^\W_])_|_(?![^\W_])"  # what Markdown obeys; not the _ within a word
 
 
@@ -34,15 +35,12 @@ def printable(text: str) -> str:
 
 def median(runs: list[dict[str, Any]], key: str) -> float:
     """A run that has no such figure, say because it never succeeded, counts as the worst."""
-    return statistics.median(math.inf if run[key] is None else run[key] for run in runs)
+    return statistics.median(run[key] if isinstance(run.get(key), int | float) else math.inf for run in runs)
 
 
-def runs_table(summary: dict[str, Any], score_name: str) -> str:
-    runs = summary["runs"]
-    keys = ["score", "best_score", "solved", "bumps", "first_success_steps"] + [
-        key for key in JERKS if runs[0]["peak_jerk"] is not None
-    ]
+def runs_table(summary: dict[str, Any], plant: Plant) -> str:
+    runs, keys = summary["runs"], ["score", "best_score", "solved", "first_success_steps", *plant.metrics]
     medians = [f"{sum(r[key] for r in runs)} of {len(runs)}" if key == "solved" else median(runs, key) for key in keys]
-    rows = [[str(run["seed"]), *(run[key] for key in keys)] for run in runs] + [["median", *medians]]
+    rows = [[str(run["seed"]), *(run.get(key) for key in keys)] for run in runs] + [["median", *medians]]
     times = f"Trained in {summary['train_seconds']:.1f} s ({summary['train_cpu_seconds']:.2f} s of CPU in learning)."
-    return table(["seed", score_name, *(key.replace("_", " ") for key in keys[1:])], rows) + "\n" + times
+    return table(["seed", plant.score_name, *(key.replace("_", " ") for key in keys[1:])], rows) + "\n" + times

@@ -45,7 +45,7 @@ def make_runs(
     makers, shared = [Worker(int(threads > 1)) for _ in range(threads)], Worker(threads)
     runs: list[Run] = []
     with contextlib.ExitStack() as made:
-        for seed, maker in zip(settings.seeds, itertools.cycle(makers)):
+        for seed, maker in zip(range(settings.seed, settings.seed + settings.num_runs), itertools.cycle(makers)):
             learner = agent or build(settings.agent, "agent", allow, seed)
             own = plant or maker.call(functools.partial(build, settings.env, "env", allow, seed))
             if not plant:
@@ -86,7 +86,7 @@ def train_in_folder(settings: Settings, runs: list[Run], folder: RunFolder, resu
         if (done := max(run.progress for run in runs)) > settings.length:
             raise ConfigError(f"{settings.unit} should be at least the {done:,} already done")
         on_worker(runs[0].compile)
-        folder.write_settings(settings)
+        folder.write_config(vars(settings))
         if folder.summary.exists() and not all(run.finished for run in runs):
             folder.summary.replace(folder.path / "previous_summary.json")  # it will not describe the checkpoints
         board = Board(folder.tensorboard, settings, runs)

@@ -43,7 +43,6 @@ class CompiledConstructor(type):
 
 
 extending.typeof_impl.register(CompiledConstructor, lambda *_: None)
-Operable = CompiledConstructor
 
 
 def is_plain(*tensors: Tensor) -> bool:

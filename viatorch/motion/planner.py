@@ -33,9 +33,10 @@ class Planner(Compilable):
         dt: Positive,
         *,
         drives: Drives = "position",
-        low: float | list[float] = -math.inf,
-        high: float | list[float] = math.inf,
+        low: float | list[float] | None = None,
+        high: float | list[float] | None = None,
     ) -> None:
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
         super().__init__()
         self.dimensions, self.dt, self.order = dimensions, dt, ("position", "velocity", "acceleration").index(drives)
         self.low = nn.Buffer(torch.tensor(per_item("low", low, dimensions), dtype=torch.float64))

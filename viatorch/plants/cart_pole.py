@@ -1,11 +1,11 @@
-"""What the two cart-poles share: the state's order, and their picture."""
+"""What the two cart-poles share: the state's order, and their pictures."""
 
 import math
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from viatorch.plants.plant import Plant
+from viatorch.plants.plant import Episode, Plant
 
 X, X_DOT, THETA, THETA_DOT = range(4)  # SI units; theta is 0 upright, and lies in [-pi, pi)
 
@@ -13,6 +13,7 @@ X, X_DOT, THETA, THETA_DOT = range(4)  # SI units; theta is 0 upright, and lies 
 class CartPole(Plant):
     """A pole on a cart, on a track that ends `track` metres to either side."""
 
+    film_name = "swing_up"
     track: float
     pole: float  # the pole's length, as drawn
     lean: float  # +1 if a positive angle leans towards positive x, and -1 if away
@@ -36,3 +37,13 @@ class CartPole(Plant):
         pen.line([at(x, 0), tip], "#404040", 8)
         pen.ellipse([tip[0] - 11, tip[1] - 11, tip[0] + 11, tip[1] + 11], "#d62728")
         return np.asarray(image.reduce(2))
+
+    def film(self, episode: Episode) -> tuple[list[np.ndarray], float]:
+        stride = round(0.04 / self.dt + 0.2)
+        return [self.render(state) for state in episode.states[: round(6 / self.dt) : stride]], stride * self.dt
+
+
+def broken_at_wraps(other: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With a gap wherever the angle jumps from one end of its range to the other."""
+    jumps = np.flatnonzero(np.abs(np.diff(angle)) > np.pi) + 1
+    return np.insert(other, jumps, np.nan), np.insert(angle, jumps, np.nan)

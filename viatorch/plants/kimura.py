@@ -1,14 +1,16 @@
 """The swing-up task of Kimura & Kobayashi 1999, section 4."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
 from viatorch.checks import Fraction, NonNegative, Positive, checked
-from viatorch.jit import clip, rule, wrap
-from viatorch.plants.cart_pole import THETA, THETA_DOT, X_DOT, CartPole, X
+from viatorch.jit import clip, rule, unpack, wrap
+from viatorch.plants.cart_pole import THETA, THETA_DOT, X_DOT, CartPole, X, broken_at_wraps
 from viatorch.plants.plant import Episode, Outcome
 
 DT, GRAVITY = 0.02, 9.8
@@ -17,7 +19,8 @@ DT, GRAVITY = 0.02, 9.8
 class KimuraCartPole(CartPole):
     """The action is the force on the cart, in N, and saturates. The task is one continuing run, with bumpers."""
 
-    score_name = "occupancy"
+    config, score_name, score_label = "kimura", "occupancy", "share of steps in the +1 region"
+    metrics = ("bumps", *CartPole.metrics)
     lean = 1.0
 
     @checked
@@ -55,8 +58,8 @@ class KimuraCartPole(CartPole):
 
     @rule
     def step(self, action: Tensor, rng: Generator | None = None) -> Outcome:
-        s, force = self.state, clip(float(action[0]), -self.max_force, self.max_force)
-        x, velocity, theta, spin = float(s[X]), float(s[X_DOT]), float(s[THETA]), float(s[THETA_DOT])
+        x, velocity, theta, spin = unpack(self.state)
+        force = clip(float(action[0]), -self.max_force, self.max_force)
         sin, cos = math.sin(theta), math.cos(theta)
         per_mass, moment = 1 / (self.cart_mass + self.pole_mass), self.pole_mass * self.half_length
         friction = math.copysign(self.cart_friction, velocity) if velocity else 0.0
@@ -68,7 +71,7 @@ class KimuraCartPole(CartPole):
         bump = abs(x) > self.track
         if bump:
             x, velocity = math.copysign(self.track, x), -self.rebound * velocity
-        s[X], s[X_DOT], s[THETA], s[THETA_DOT] = x, velocity, theta, spin
+        self.state[X], self.state[X_DOT], self.state[THETA], self.state[THETA_DOT] = x, velocity, theta, spin
         goal = abs(theta) < 0.133 * math.pi and abs(spin) < 2
         reward = 1.0 * goal - 1.0 * (abs(theta) > 0.8 * math.pi) - 4.0 * bump - 3.0 * (abs(spin) > 10)
         return Outcome(reward, goal=goal, bump=bump)
@@ -81,3 +84,18 @@ class KimuraCartPole(CartPole):
         (episode,) = episodes
         score = float(episode.goal.mean())
         return {"score": score, "solved": bool(score >= 0.8 and not episode.bump.any())}
+
+    def plot(self, figure: Any, episode: Episode, noisy: Iterable[Episode]) -> None:
+        """Kimura's Figs 7 and 8: 20 s of the greedy motion, and the force along its path in the pole's plane."""
+        (over_time, plane), shown = figure.subplots(1, 2), round(20 / DT)
+        states, force = episode.states[:-1][:shown], episode.actions[:shown, 0]
+        t = np.arange(len(states)) * DT
+        over_time.plot(t, states[:, X], label="x (m)")
+        over_time.plot(*broken_at_wraps(t, states[:, THETA]), label="θ (rad)")
+        over_time.set(xlabel="time (s)")
+        over_time.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        plane.plot(*broken_at_wraps(states[:, THETA_DOT], states[:, THETA])[::-1], color="0.7", lw=0.5, zorder=0)
+        limit = np.abs(force).max()
+        dots = plane.scatter(*states[:, [THETA, THETA_DOT]].T, c=force, s=10, cmap="coolwarm", vmin=-limit, vmax=limit)
+        plane.set(xlabel="θ (rad)", ylabel="dθ/DT (rad/s)")
+        figure.colorbar(dots, label="force (N)")

@@ -1,21 +1,22 @@
 """The swing-up task of Miyamoto et al. 2004, section 3.1."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 
 from viatorch.checks import Count, Finite, Fraction, Positive, checked
-from viatorch.jit import rule, wrap
-from viatorch.plants.cart_pole import THETA, THETA_DOT, X_DOT, CartPole, X
+from viatorch.jit import Scalar, rule, unpack, wrap
+from viatorch.plants.cart_pole import THETA, THETA_DOT, X_DOT, CartPole, X, broken_at_wraps
 from viatorch.plants.plant import Episode, Outcome
 
 DT, GRAVITY = 1 / 60, 9.81
 UP = math.cos(math.pi / 4)
 TRIAL, BALANCE, SOLVED = 720, 360, 600  # samples: a trial, its last 6 s, and the 10 s up that count as solved
+JERKS = ("swing_jerk", "peak_jerk", "balance_jerk")
 
 
 class MiyamotoCartPole(CartPole):
@@ -27,7 +28,8 @@ class MiyamotoCartPole(CartPole):
         later_length, change_after: the pole gets this length after this many trials.
     """
 
-    score_name = "t_up"
+    config, score_name, score_label = "miyamoto", "t_up", "t_up (s)"
+    metrics = ("bumps", *JERKS)
     lean = -1.0
 
     @checked
@@ -57,24 +59,24 @@ class MiyamotoCartPole(CartPole):
         self.length, self.viscosity, self.track, self.bump_reward = length, viscosity, track, bump_reward
         self.later_length, self.change_after = later_length or length, change_after or 0
         self.pole = self.later_length
-        self.trials = nn.Buffer(torch.zeros(1, dtype=torch.long))
+        self.trials = Scalar(0)
 
     @rule
     def reset(self, rng: Generator) -> None:
         self.state.zero_()
         self.state[THETA] = -math.pi
-        self.trials[0] += 1
+        self.trials += 1
 
     @rule
     def step(self, action: Tensor, rng: Generator | None = None) -> Outcome:
-        s, acceleration = self.state, float(action[0])
-        x, velocity, theta, spin = float(s[X]), float(s[X_DOT]), float(s[THETA]), float(s[THETA_DOT])
-        length = self.later_length if self.trials[0] > self.change_after else self.length
+        x, velocity, theta, spin = unpack(self.state)
+        (acceleration,) = unpack(action)
+        length = self.later_length if self.trials > self.change_after else self.length
         pull = GRAVITY * math.sin(theta) + acceleration * math.cos(theta)
-        s[THETA_DOT] = (1 - self.viscosity) * spin + DT / length * pull
-        s[THETA] = theta = wrap(theta + spin * DT, math.tau)
-        s[X] = x = x + velocity * DT + acceleration * DT * DT / 2
-        s[X_DOT] = velocity + acceleration * DT
+        self.state[THETA_DOT] = (1 - self.viscosity) * spin + DT / length * pull
+        self.state[THETA] = theta = wrap(theta + spin * DT, math.tau)
+        self.state[X] = x = x + velocity * DT + acceleration * DT * DT / 2
+        self.state[X_DOT] = velocity + acceleration * DT
         height, bump = math.cos(theta), abs(x) > self.track
         return Outcome(self.bump_reward if bump else height, terminated=bump, goal=height > UP, bump=bump)
 
@@ -93,6 +95,24 @@ class MiyamotoCartPole(CartPole):
             "peak_jerk": float(np.abs(jerk).max()),
             "balance_jerk": _rms(jerk[TRIAL - BALANCE :]),
         }
+
+    def plot(self, figure: Any, episode: Episode, noisy: Iterable[Episode]) -> None:
+        """Miyamoto's Fig. 5: x and theta in a noise-free trial, over trials with noise. On the left, the swing."""
+        axes = figure.subplots(2, 2, sharex="col", sharey="row", width_ratios=[2, 3])
+        decisions, trials = np.flatnonzero(episode.decided), [*noisy, episode]
+        for (cart, pole), size in zip(axes.T, (5, 2), strict=True):
+            for trial in trials:
+                style = {"c": "black", "label": "no noise"} if trial is episode else {"c": "0.8", "lw": 0.6}
+                t = np.arange(len(trial.states)) * DT
+                cart.plot(t, trial.states[:, X], **style)
+                pole.plot(*broken_at_wraps(t, trial.states[:, THETA]), **style)
+            cart.plot(decisions * DT, episode.states[decisions, X], "o", ms=size, mfc="none", label="via-points")
+            if (marks := episode.marks[decisions]).any():
+                cart.plot(decisions * DT + marks[:, 0], marks[:, 1], "x", ms=size, color="C3", label="tentative")
+            pole.set(xlabel="time (s)")
+        axes[0, 0].set(ylabel="x (m)", xlim=(0, max(2.5, episode.goal.argmax() * DT + 1)))
+        axes[0, 0].legend(frameon=False)
+        axes[1, 0].set(ylabel="θ (rad)")
 
 
 def jerk_of(episode: Episode) -> np.ndarray:

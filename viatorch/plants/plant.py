@@ -5,8 +5,9 @@ import hashlib
 import inspect
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, Period, Positive, checked, each_period, per_item
 from viatorch.jit import Compilable, operation, rule
-from viatorch.jit.functions import Operable
+from viatorch.jit.functions import CompiledConstructor
 
 
 class PlantError(RuntimeError):
@@ -37,7 +38,7 @@ def _outcome(
 
 
 @operation(_outcome)  # Numba's own constructor of named tuples ignores their defaults
-class Outcome(_Outcome, metaclass=Operable):
+class Outcome(_Outcome, metaclass=CompiledConstructor):
     """What one sample brought: `reward`, `terminated`, `truncated`, and for the reports `goal` and `bump`."""
 
 
@@ -76,8 +77,7 @@ class PlantSpec:
             )
 
 
-@dataclass(frozen=True)
-class Episode:
+class Episode(NamedTuple):
     """One row a sample. `states` has one more row than the rest: it starts with the start state."""
 
     states: np.ndarray
@@ -103,7 +103,9 @@ class Plant(Compilable):
         threshold: the mean return that counts as solved, if there is one.
     """
 
-    score_name = "return"
+    config = "own"  # its file in conf/env
+    score_name, score_label, film_name = "return", "return", "motion"
+    metrics: tuple[str, ...] = ("action_change", "interval")  # those of its report that the table of runs shows
     resumable = True  # whether all of its state is in buffers
     failure: BaseException | None = None  # what lay behind a `PlantError`
 
@@ -139,7 +141,7 @@ class Plant(Compilable):
         raise NotImplementedError("a plant needs a @rule reset(self, rng)")
 
     @rule
-    def step(self, action: Tensor, rng: Generator) -> Outcome:
+    def step(self, action: Annotated[Tensor, "spec.actions"], rng: Generator) -> Outcome:
         raise NotImplementedError("a plant needs a @rule step(self, action, rng)")
 
     def close(self) -> None:
@@ -161,6 +163,39 @@ class Plant(Compilable):
         """`score`, `solved`, and any other figures for `summary.json`."""
         score = float(np.mean([episode.rewards.sum() for episode in episodes]))
         return {"score": score, "solved": self.threshold is not None and score >= self.threshold}
+
+    def report(self, episodes: list[Episode]) -> dict[str, Any]:
+        """`judge`'s figures as plain data, and those that every summary has."""
+        verdict = {name: np.asarray(value).tolist() for name, value in self.judge(episodes).items()}
+        if not {"score", "solved"} <= verdict.keys():
+            raise ValueError(f"the plant's judge should give a score and solved, not only {list(verdict)}")
+        half_range = np.subtract(self.spec.action_high, self.spec.action_low) / 2
+        changes = np.concatenate([np.diff(episode.actions, axis=0) for episode in episodes]) / half_range
+        decided = np.concatenate([episode.decided for episode in episodes])
+        common = dict.fromkeys(["swing_jerk", "peak_jerk", "balance_jerk"]) | {
+            "bumps": sum(int(episode.bump.sum()) for episode in episodes),
+            "action_change": math.sqrt(np.square(changes).sum() / max(changes.size, 1)),
+            "interval": len(decided) / max(int(decided.sum()), 1),
+        }
+        return common | verdict | {"solved": bool(verdict["solved"])}
+
+    def curves(self, since: dict[str, Any]) -> dict[str, float]:
+        """The points for a stretch of training, from how much the loop's totals have grown over it."""
+        steps, trials, episodic = since["steps"], since["trials"], self.horizon or not self.resumable
+        mean_return = since["returns"] / trials if episodic else since["reward"] / steps * self.test_steps
+        score, interval = self.training_score(steps, trials, since["goals"], mean_return), steps / since["decisions"]
+        return {"training_score": score, "return": mean_return, "interval": interval * self.dt, "bumps": since["bumps"]}
+
+    def plot(self, figure: Any, episode: Episode, noisy: Iterable[Episode]) -> None:
+        """Draw a noise-free episode on a Matplotlib figure."""
+        states, actions = figure.subplots(2, sharex=True)
+        states.plot(episode.states)
+        actions.plot(episode.actions)
+        states.set(ylabel="observations")
+        actions.set(ylabel="actions", xlabel="steps")
+
+    def film(self, episode: Episode) -> tuple[list[np.ndarray], float] | None:
+        """Pictures of the start of `episode`, and the seconds from one to the next."""
 
 
 def arguments_of(thing: Any, more: dict[str, Any]) -> dict[str, Any]:

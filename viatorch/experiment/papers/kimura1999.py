@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from viatorch.experiment import figures
 from viatorch.experiment.papers.report import Claim, Report, Study, at_least, at_most, exceeds, finite_median
 from viatorch.experiment.tables import table
+from viatorch.plants import KimuraCartPole
 
 READINGS = {"normalised": "normalised units", "box": "box widths", "si": "SI units"}
 GRIDS = {"5x5": "3×3×5×5", "6x6": "3×3×6×6"}
@@ -18,7 +19,7 @@ def report(studies: dict[str, Study]) -> Report:
     }
     for reading in "normalised", "box":
         for number, grid in (7, "6x6"), (8, "5x5"):
-            best = figures.best_of(studies[f"{grid}_{reading}"].runs)
+            best = studies[f"{grid}_{reading}"].best
             caption = f"Fig. {number}: the greedy motion on {GRIDS[grid]} boxes, in {READINGS[reading]}"
             pictures[f"fig{number}_{reading}"] = caption, figures.motion(best, best.test()[0])
     title = (
@@ -98,7 +99,7 @@ def _curves(studies: dict[str, Study]) -> Figure:
             figures.plot_band(panel, studies[name].histories, "training_score", label)
         panel.set(title=title, xlabel="steps", ylim=(0, 1.02))
         panel.legend(frameon=False)
-    axes[0].set(ylabel=figures.SCORE_LABELS["occupancy"])
+    axes[0].set(ylabel=KimuraCartPole.score_label)
     return figure
 
 

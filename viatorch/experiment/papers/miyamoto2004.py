@@ -16,8 +16,7 @@ CHANGES = {"shortened_pole": "0.35 m, then 0.25 m", "lengthened_pole": "0.35 m, 
 
 
 def report(studies: dict[str, Study]) -> Report:
-    main = studies["via_point"]
-    best = figures.best_of(main.runs)
+    main, best = studies["via_point"], studies["via_point"].best
     pictures = {
         "fig5": ("Fig. 5: the learned motion", figures.motion(best, best.test()[0])),
         "fig6": ("Fig. 6: learning curves", figures.learning_curves(main.histories, best.settings.unit, best.plant)),

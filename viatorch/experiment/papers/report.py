@@ -33,6 +33,10 @@ class Study:
     def histories(self) -> list[dict[str, list[float]]]:
         return [run.history for run in self.runs]
 
+    @property
+    def best(self) -> Run:
+        return max(self.runs, key=lambda run: (run.verdict["solved"], run.verdict["score"]))
+
     def final(self, key: str) -> np.ndarray:
         """One figure of `summary.json`, for each run."""
         return np.array([run.summary()[key] for run in self.runs], float)

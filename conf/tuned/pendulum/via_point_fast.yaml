@@ -1,4 +1,3 @@
-# @package _global_
 steps: 50_000
 
 agent:

@@ -1,4 +1,3 @@
-# @package _global_
 # A long horizon makes saving fuel worth the wait.
 steps: 50_000
 

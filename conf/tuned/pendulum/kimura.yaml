@@ -1,4 +1,3 @@
-# @package _global_
 agent:
   timeout: 2
   grid:

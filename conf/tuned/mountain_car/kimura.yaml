@@ -1,4 +1,3 @@
-# @package _global_
 # The goal's reward of 100 makes large TD errors, which the controllers' rule does not scale down.
 agent:
   timeout: 100

@@ -1,4 +1,3 @@
-# @package _global_
 # The goal is far off: long segments find it by chance, and a long horizon makes saving fuel worth the wait.
 steps: 100_000
 

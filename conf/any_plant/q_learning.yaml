@@ -1,5 +1,0 @@
-# @package _global_
-agent:
-  timeout: 20
-  grid:
-    boxes: ${boxes:600}
