@@ -10,6 +10,7 @@ from viatorch.layers.box_grid import BoxGrid
 from viatorch.layers.gaussian_units import UnitLimitError
 from viatorch.layers.minimum_jerk import MinimumJerk, MinimumJerkPath
 from viatorch.learners import BoxCritic, LocalLinearGaussian, PerturbedActor, TDCritic, ViaPointActor
+from viatorch.motion.fastest import fastest
 from viatorch.motion.fitting import fit_via_points
 from viatorch.motion.planner import Planner
 from viatorch.motion.timing import optimize_timing
@@ -37,6 +38,7 @@ __all__ = [
     "TDCritic",
     "UnitLimitError",
     "ViaPointActor",
+    "fastest",
     "fit_via_points",
     "inline",
     "load",

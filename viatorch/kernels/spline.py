@@ -258,9 +258,11 @@ def evaluate_backward(
 
 
 @kernel
-def locate_bounds(order: int, coefficients: Array, durations: Array, segments: Array, times: Array) -> None:
+def locate_bounds(
+    order: int, coefficients: Array, durations: Array, segments: Array, times: Array, values: Array
+) -> None:
     batch, count, width, dims = coefficients.shape
-    _require(durations.shape == (batch, count) and segments.shape == times.shape == (batch, 2, dims))
+    _require(durations.shape == (batch, count) and segments.shape == times.shape == values.shape == (batch, 2, dims))
     _require(width == 6 and 0 <= order <= 3)
     edges = np.zeros(6)
     for b in range(batch):
@@ -274,7 +276,9 @@ def locate_bounds(order: int, coefficients: Array, durations: Array, segments: A
                     for i in range(5 - degree, 0, -1):
                         high, width = edges[i], edges[i] - edges[i - 1]
                         sign = np.sign(quintic.derivative(degree, edges[i - 1], x0, v0, a0, c3, c4, c5))
-                        if sign * quintic.derivative(degree, high, x0, v0, a0, c3, c4, c5) <= 0:
+                        if sign == 0:
+                            high = edges[i - 1]
+                        elif sign * quintic.derivative(degree, high, x0, v0, a0, c3, c4, c5) <= 0:
                             for _ in range(BISECTIONS):
                                 width /= 2
                                 if sign * quintic.derivative(degree, high - width, x0, v0, a0, c3, c4, c5) <= 0:
@@ -286,3 +290,4 @@ def locate_bounds(order: int, coefficients: Array, durations: Array, segments: A
                         low, segments[b, 0, d], times[b, 0, d] = value, k, edges[i]
                     if value > top:
                         top, segments[b, 1, d], times[b, 1, d] = value, k, edges[i]
+            values[b, 0, d], values[b, 1, d] = low, top

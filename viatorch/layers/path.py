@@ -137,6 +137,13 @@ class MinimumJerkPath:
         path = self._expanded(batch)
         curve, spans, conditions = path._curve, path._spans, path._conditions
         if conditions.moving:
+            if path._starts:
+                repeated = path._durations() == 0
+                repeated = (pad(repeated, (1, 0)) | pad(repeated, (0, 1)))[
+                    ..., [place // 2 for place in conditions.places]
+                ]
+                if (repeated & conditions.given.any(-1)).any():
+                    raise ValueError("within cannot keep a state that is given at a repeated point: call fastest again")
             is_acceleration = curve.new_tensor([place % 2 for place in conditions.places])[:, None]
             by_velocity = path._response(conditions, 0 * path._knots, conditions.given * (1 - is_acceleration))
             by_acceleration = path._response(conditions, 0 * path._knots, conditions.given * is_acceleration)
@@ -166,6 +173,8 @@ class MinimumJerkPath:
         path, change = self._expanded(batch), shifts[0 if closed else 1] - shifts[0]
         if period is not None:
             change = change - whole_turns(change, period)
+        if path._starts and ((path._spans == 0).all(-1) & change.any((-2, -1))).any():
+            raise ValueError("start and goal cannot be moved apart on a path that takes no time")
         shift = shifts[0] + change * spline.blend(path._stand_in_durations())[..., None]
         last = 2 * shift.shape[-2] - 2
         held = self._conditions._replace(places=sorted({*self._conditions.places, 0, 1, last, last + 1}))

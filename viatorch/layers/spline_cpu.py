@@ -37,11 +37,13 @@ def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: 
 
 def locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
     locate = _ops.locate_bounds if _kernels_apply(coefficients) else spline.locate_bounds
-    return locate(coefficients.detach(), durations.detach(), order)
+    return locate(coefficients.detach(), durations.detach(), order)[:2]
 
 
 def bounds(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
     """The lowest and the highest value of the derivative of that order, (..., 2, D)."""
+    if _kernels_apply(coefficients) and not _tracked(coefficients, durations):
+        return _locate_bounds(coefficients, durations, order)[2]
     return spline.bounds(coefficients, durations, order, *locate_bounds(coefficients, durations, order))
 
 
@@ -87,9 +89,9 @@ def _new_samples(
     return t.new_empty(*t.shape, coefficients.shape[-1], dtype=dtype)
 
 
-def _new_places(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
+def _new_places(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor, Tensor]:
     shape = *durations.shape[:-1], 2, coefficients.shape[-1]
-    return durations.new_zeros(shape, dtype=torch.int64), durations.new_zeros(shape)
+    return durations.new_zeros(shape, dtype=torch.int64), durations.new_zeros(shape), durations.new_zeros(shape)
 
 
 def _new_gradients(first: Tensor, second: Tensor, third: Tensor, *_: Any) -> Gradients:
@@ -111,7 +113,7 @@ def _evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace:
 
 
 @_operator(_new_places)
-def _locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
+def _locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor, Tensor]:
     out = _new_places(coefficients, durations, order)
     kernels.locate_bounds(order, *_arrays(durations.shape[:-1], coefficients, durations, *out))
     return out

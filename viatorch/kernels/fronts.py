@@ -1,0 +1,52 @@
+"""Symmetric equations along a chain, solved a link at a time.
+
+A link's `front` (W, W + 1) is the upper half of its equations, with the right side last. Its own unknowns come first,
+up to column `end`. Then come `states` unknowns that are the next link's last own ones, and any that all links share.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from viatorch.jit.functions import REORDER, kernel
+
+Array = np.ndarray
+
+# A part of a kernel, which only compiled code calls. It allocates nothing, and so counts no references.
+part = partial(kernel, cache=False, no_cpython_wrapper=True, _nrt=False, fastmath=REORDER["fastmath"])
+
+
+@part
+def add_outer(front: Array, first: int, weight: float, vector: Array) -> None:
+    """Add `weight` times the square of a vector, most of which may be zero, to the rows from `first` on."""
+    for i in range(first, len(front)):
+        factor = weight * vector[i]
+        if factor != 0:
+            for j in range(np.uint64(i), np.uint64(len(vector))):  # unsigned: no test for a negative index
+                front[i, j] += factor * vector[j]
+
+
+@part
+def eliminate(fronts: Array, k: int, end: int, states: int) -> None:
+    """Take over what link k - 1 left, and eliminate link k's own unknowns. One that has no pivot will be zero."""
+    front, width = fronts[k], fronts.shape[1]
+    for i in range(end if k > 0 else width, width):
+        for j in range(i, width + 1):
+            front[i - states * (i < end + states), j - states * (j < end + states)] += fronts[k - 1, i, j]
+    for p in range(end if k < len(fronts) - 1 else width):
+        if front[p, p] > 0:
+            add_outer(front, p + 1, -1 / front[p, p], front[p])
+
+
+@part
+def substitute(fronts: Array, k: int, end: int, states: int, answers: Array) -> None:
+    """Find link k's row of `answers`, once that of link k + 1 is known."""
+    front, answer, width = fronts[k], answers[k], fronts.shape[1]
+    for p in range(width - 1, -1, -1):
+        if p >= end and k < len(fronts) - 1:
+            answer[p] = answers[k + 1, p - states * (p < end + states)]
+            continue
+        rest = front[p, width]
+        for j in range(np.uint64(p + 1), np.uint64(width)):
+            rest -= front[p, j] * answer[j]
+        answer[p] = rest / front[p, p] if front[p, p] > 0 else 0.0
