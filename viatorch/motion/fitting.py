@@ -1,141 +1,167 @@
-"""From a recorded movement to a few via-points.
+"""From recorded movements to a few via-points."""
 
-Via-points sit at the times of samples: `knots` are indices of samples. `controls` are the B-spline control points of
-`viatorch.kernels.bspline`, one for each knot; the first and last stay on the first and last target.
-"""
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from viatorch.checks import Positive, convert, require_finite
-from viatorch.kernels.bspline import refit
-from viatorch.layers.arguments import Values, as_tensors, read_numbers
-from viatorch.layers.minimum_jerk import MinimumJerk, MinimumJerkPath
-from viatorch.motion.recording import Array, Samples, add_guards, merge_repeats
+from viatorch.checks import Count, Fraction, Period, Positive, convert, each_period, per_item
+from viatorch.kernels.bspline import Pinned
+from viatorch.layers.arguments import Values
+from viatorch.layers.minimum_jerk import MinimumJerk
+from viatorch.layers.path import MinimumJerkPath
+from viatorch.motion import knots, recording
+from viatorch.motion.columns import read_columns
+from viatorch.motion.knots import Curve
+from viatorch.motion.outliers import find_outliers
+from viatorch.motion.recording import Array, extent, lengths
 
-_FREE = 5  # controls on each side of a dropped knot that change when the two knots on each side move
-_REACH = _FREE + 8  # knots on each side that the curve under those controls depends on
+Ends = Literal["free", "rest"]
+Tolerance = Positive | list[Positive] | None
+MOST_POINTS = 100_000
+_ENDS = ("start_velocity", "start_acceleration", "end_velocity", "end_acceleration")
 
 
-def fit_via_points(t: Values, x: Values, tolerance: float = 0.5) -> MinimumJerkPath:
+class FittedPath(MinimumJerkPath):
+    """A path that also says how it relates to its recording.
+
+    Attributes:
+        row_times: an array (..., M), the time of each row on the path's clock.
+        left_out: a mask (..., M) of the rows that were missing, or were left out as outliers.
+        tolerance: the one that was kept, or None with `count`.
+        end_conditions: with these, `MinimumJerk().plan(points, durations, **end_conditions)` is this path again.
+    """
+
+    def __init__(
+        self,
+        path: MinimumJerkPath,
+        end_conditions: dict[str, Tensor],
+        row_times: Array,
+        left_out: Array,
+        tolerance: Tolerance,
+    ) -> None:
+        vars(self).update(vars(path))
+        self.end_conditions, self.row_times, self.left_out = end_conditions, row_times, left_out
+        self.tolerance = tolerance
+
+
+def fit_via_points(
+    t: Values,
+    x: Values,
+    tolerance: Tolerance = None,
+    ends: Ends = "free",
+    outliers: Fraction = 0.0,
+    period: Period = None,
+    *,
+    count: Count | None = None,
+) -> FittedPath:
     """A path with few via-points such that `path(t - t[0])` is within the distance `tolerance` of every row of `x`.
 
-    It goes from rest at the first sample to rest at the last, so its `points` and `durations` describe it in full.
-    The via-points between need not be samples. Times may repeat, but not go back. No gradient reaches the recording.
+    Rows with a NaN or a masked entry are skipped. Times may repeat, but not go back. No gradient reaches the recording.
+
+    Args:
+        tolerance: one distance, or one a column. By default 0.5% of the recording's extent, or more if it is noisy.
+        ends: "free" fits the position, velocity and acceleration at both ends. "rest" goes from rest at the first
+            sample to rest at the last.
+        outliers: the largest share of the rows that may be left out, where the recording jumps away and back.
+        period: of each column that wraps. The path is continuous, and matches such a column up to whole periods.
+        count: in place of a tolerance, fit this many points, ends included, by least squares. `x` may then be a batch.
 
     Shape:
-        - t: (M,)
-        - x: (M, D)
+        - t: (M,), or with `count` (..., M)
+        - x: (M, D), or with `count` (..., M, D)
     """
-    tolerance = convert("tolerance", tolerance, Positive)
-    t, x = _read_recording(t, x)
-    times, positions = t.numpy(force=True), x.double().numpy(force=True)
-    samples = merge_repeats(times.astype(float), positions, tolerance)
-    guarded = add_guards(samples, tolerance, times.dtype)
-    for share in (0.999, 0.9, 0.5):  # of the slack; the rest is for rounding the via-points to the dtype of x
-        via_times, points = _fit(guarded._replace(slack=share * guarded.slack))
-        if len(points) > len(samples.times):  # nothing to save: pass through the samples themselves
-            via_times, points, _ = samples
-        path = _plan(points, np.diff(via_times), x)
-        if float((path(t) - x).norm(dim=-1).max()) <= tolerance:
-            return path
-    advice = "raise it, or give the recording in float64" if x.dtype == torch.float32 else "raise it"
-    raise ValueError(f"tolerance {tolerance:g} is lost in the rounding of {x.dtype} on this recording: {advice}")
+    times, positions, like = read_columns(t, x)
+    tolerance, count = convert("tolerance", tolerance, Tolerance), convert("count", count, Count | None)
+    outliers, dims = convert("outliers", outliers, Fraction), positions.shape[-1]
+    periods = np.array(each_period(convert("period", period, Period), dims))
+    pinned = (3, 3) if convert("ends", ends, Ends) == "rest" else (0, 0)
+    if outliers >= 1:
+        raise ValueError("outliers should be a share of the rows below 1, such as 0.1")
+    if count is None:
+        if positions.ndim > 2:
+            raise ValueError(f"t and x make a batch of shape {positions.shape[:-2]}, which needs count=")
+        return _fit_closely(times, positions, like, tolerance, pinned, outliers, periods)
+    if tolerance is not None:
+        raise ValueError("count and tolerance should not both be given: each decides the number of points")
+    if not 2 <= count <= MOST_POINTS:
+        raise ValueError(f"count should be from 2 (the two ends) to {MOST_POINTS:,}, not {count}")
+    return _fit_count(times, positions, like, count, pinned, outliers, periods)
 
 
-def _read_recording(t: Values, x: Values) -> tuple[Tensor, Tensor]:
-    """The times since the first sample, and the positions."""
-    x, _ = as_tensors(x=x, t=t)
-    t = t if isinstance(t, Tensor) else read_numbers("t", t)  # clock times need every digit until t[0] is taken off
-    if t.ndim != 1 or len(t) < 2:
-        raise ValueError(f"t should have shape (M,) with M >= 2, not {tuple(t.shape)}")
-    if x.ndim != 2 or len(x) != len(t) or x.shape[1] == 0:
-        raise ValueError(f"x should have shape ({len(t)}, D), one row for each time, not {tuple(x.shape)}")
-    require_finite("t", t)
-    require_finite("x", x)
-    t = t.detach()
-    if (backwards := t.diff() < 0).any():
-        row = int(backwards.nonzero()[0]) + 1
-        raise ValueError(f"t runs backwards at row {row}: {float(t[row])} follows {float(t[row - 1])}")
-    if t[-1] == t[0]:
-        raise ValueError(f"t should span some time, but every row has {float(t[0])}")
-    return (t - t[0]).to(x), x.detach()
+def _fit_count(
+    t: Array, x: Array, like: Tensor, count: int, pinned: Pinned, outliers: float, periods: Array
+) -> FittedPath:
+    batch, dims = t.shape[:-1], x.shape[-1]
+    curves = Curve(np.empty((*batch, count, dims)), np.empty((*batch, count - 1)), np.empty((*batch, 4, dims)))
+    left_out = np.ones(t.shape, bool)
+    for item in np.ndindex(batch):
+        try:
+            rows, kept = _choose_rows(t[item], x[item], None, outliers, periods)
+        except ValueError as error:
+            raise ValueError(f"{error}, in batch item {list(item)}" if item else str(error)) from None
+        unit = recording.USUAL_TOLERANCE * extent(kept) or 1.0
+        moments = recording.group_by_time(t[item][rows], (kept - kept[0]) / unit)
+        samples = recording.with_leeway(moments.times, moments.centres, moments.counts**-0.5)
+        curve = knots.best(samples, pinned, count).scaled(kept[0], unit, moments.times[-1])
+        curves.points[item], curves.durations[item], curves.ends[item], left_out[item][rows] = *curve, False
+    return FittedPath(*_plan(curves, like, pinned), t, left_out, None)
 
 
-def _plan(points: Array, durations: Array, like: Tensor) -> MinimumJerkPath:
-    """The path in the dtype of `like`. Rounded durations shift the via-points in time: slide them along the curve."""
-    layer, rounded = MinimumJerk(), like.new_tensor(durations)
-    delays = np.cumsum(rounded.double().numpy(force=True) - durations)
-    exact = layer.plan(points, durations)
-    slid = points + exact(exact.times, order=1).numpy() * np.append(0, delays)[:, None]
-    return layer.plan(like.new_tensor(slid), rounded)
+def _choose_rows(t: Array, x: Array, unit: Array | None, outliers: float, periods: Array) -> tuple[Array, Array]:
+    """The rows to follow, and their positions, unwrapped."""
+    rows = present = np.flatnonzero(~np.isnan(lengths(x)))
+    if len(rows) < 2:
+        raise ValueError(f"x should have 2 or more rows with no missing value, not {len(rows)}")
+    if (most := int(outliers * len(rows) + 1e-9)) and t[rows[-1]] > t[rows[0]]:
+        for _ in range(3 if unit is None else 1):  # wild rows widen the default tolerance, until they are out
+            scale = recording.default_tolerance(t[rows], _unwrap(x[rows], periods)) if unit is None else unit
+            rows = present[~find_outliers(t[present], _unwrap(x[present], periods) / scale, most)]
+    if t[rows[-1]] == t[rows[0]]:
+        raise ValueError("t should span some time, but every row that has a position has the same stamp")
+    return rows, _unwrap(x[rows], periods)
 
 
-def _fit(samples: Samples) -> tuple[Array, Array]:
-    """The times and positions of the via-points."""
-    knots, controls, fits = _split_until_close(samples)
-    if not fits:
-        return samples.times, samples.targets
-    for _ in range(8):
-        count = len(knots)
-        knots, controls = _thin(samples, knots, controls)
-        if len(knots) > 0.99 * count:
-            break
-    _, errors = refit(*samples, samples.times[knots], controls, 0, 0, 0)
-    return samples.times[knots], (samples.targets - errors)[knots]
+def _unwrap(x: Array, periods: Array) -> Array:
+    for column in periods.nonzero()[0]:
+        x[:, column] = np.unwrap(x[:, column], period=periods[column])
+    return x
 
 
-def _split_until_close(samples: Samples) -> tuple[Array, Array, bool]:
-    """Halve every segment that misses a sample, until none does, or until every sample is a knot."""
-    knots = np.array([0, len(samples.times) - 1])
-    while True:
-        controls = samples.targets[knots]
-        worst, errors = refit(*samples, samples.times[knots], controls, 1, len(knots) - 1, 1)
-        divisible = np.diff(knots) > 1
-        if worst <= 1 or not divisible.any():
-            return knots, controls, worst <= 1
-        missed = ~(np.linalg.norm(errors / samples.slack[:, None], axis=1) < 1 - 1e-9)
-        split = np.logical_or.reduceat(missed, knots[:-1]) | missed[knots[1:]]
-        while not (split & divisible).any():  # then the fault lies with the neighbours
-            split = np.convolve(split, [1, 1, 1])[1:-1] > 0
-        knots = np.union1d(knots, (knots[:-1] + knots[1:])[split & divisible] // 2)
+def _fit_closely(
+    t: Array, x: Array, like: Tensor, tolerance: Tolerance, pinned: Pinned, outliers: float, periods: Array
+) -> FittedPath:
+    given = None if tolerance is None else np.array(per_item("tolerance", tolerance, x.shape[1]))
+    rows, kept = _choose_rows(t, x, given, outliers, periods)
+    if tolerance is None:
+        rounding = 4 * torch.finfo(like.dtype).eps * float(abs(kept).max())
+        tolerance = max(recording.default_tolerance(t[rows], kept), rounding)
+    unit, lost = np.array(tolerance), f"tolerance {tolerance} is lost in the rounding of this recording: raise it"
+    if (abs(kept).max(0) > 1e15 * unit).any():
+        raise ValueError(lost)
+    times, centres, slack = recording.merge_repeats(t[rows], (kept - kept[0]) / unit, rows, tolerance)
+    for share, dtype in (0.999, like.dtype), (0.9, like.dtype), (0.8, torch.float64):  # the rest is for rounding
+        samples = recording.with_leeway(times, centres, share * slack)
+        curve = knots.fewest(samples, pinned).scaled(kept[0], unit, times[-1])
+        path, conditions = _plan(curve, like.new_empty(0, dtype=dtype), pinned)
+        misses = path(t).numpy(force=True) - x
+        for column in periods.nonzero()[0]:
+            misses[:, column] -= periods[column] * np.round(misses[:, column] / periods[column])
+        followed = lengths(misses / unit) <= 1
+        if followed[rows].all() and (dtype == torch.float64 or _is_rounded_well(path, curve, unit)):
+            return FittedPath(path, conditions, t, ~followed, tolerance)
+    raise ValueError(lost)
 
 
-def _thin(samples: Samples, knots: Array, controls: Array) -> tuple[Array, Array]:
-    """One sweep that drops each knot that its neighbours can do without."""
-    knots, controls, kept = knots.copy(), controls.copy(), np.ones(len(knots), bool)
-    start, i = 0, 1
-    while i < len(knots) - 1:
-        low, high = max(i - _REACH, start), i + _REACH + 1
-        if fewer := _drop(samples, knots[low:high], controls[low:high], i - low):
-            # Close the hole from the left, so that it falls behind every later window and nothing else has to move.
-            knots[low + 1 : high], controls[low + 1 : high] = fewer
-            kept[low], start, i = False, low + 1, i + 1
-        i += 1
-    return knots[kept], controls[kept]
+def _is_rounded_well(path: MinimumJerkPath, curve: Curve, unit: Array) -> bool:
+    """A long segment magnifies the rounding of short ones beside it, and may have no sample to show that."""
+    middles = curve.durations.cumsum() - curve.durations / 2
+    exact = MinimumJerk().plan(curve.points, curve.durations, *curve.ends)(middles).numpy()
+    return lengths((path(middles).numpy(force=True) - exact) / unit).max() <= 0.5
 
 
-def _drop(samples: Samples, knots: Array, controls: Array, i: int) -> tuple[Array, Array] | None:
-    """A window of knots and controls without knot `i`, if the knots around it can be moved to make up for it."""
-    knots, controls = np.delete(knots, i), np.delete(controls, i, 0)
-    first, last = max(i - _FREE, 1), min(i + _FREE, len(knots) - 1)
-    nearby = samples.rows(slice(knots[max(first - 3, 0)], knots[min(last + 2, len(knots) - 1)] + 1))
-
-    def attempt(trial: Array, rounds: int = 1) -> tuple[float, Array]:
-        moved = controls.copy()
-        return refit(*nearby, samples.times[trial], moved, first, last, rounds)[0], moved
-
-    worst, _ = attempt(knots)
-    for share, hopeless in ((0.4, 5.0), (0.2, 2.5)):  # how far to move towards a neighbour, and when not to try
-        if not 1 < worst < hopeless:
-            break
-        for j in (j for j in (i - 1, i, i - 2, i + 1) if 0 < j < len(knots) - 1):
-            for neighbour in (j + 1, j - 1):
-                trial = knots.copy()
-                trial[j] += int(share * (knots[neighbour] - knots[j]))
-                if trial[j] != knots[j] and (miss := attempt(trial)[0]) < worst:
-                    knots, worst = trial, miss
-                    break
-    worst, moved = attempt(knots, rounds=12)
-    return (knots, moved) if worst <= 1 else None
+def _plan(curve: Curve, like: Tensor, pinned: Pinned) -> tuple[MinimumJerkPath, dict[str, Tensor]]:
+    points, durations, ends = (torch.from_numpy(array).to(like) for array in curve)
+    conditions: dict[str, Values] = {} if any(pinned) else dict(zip(_ENDS, ends.unbind(-2), strict=True))
+    return MinimumJerk().plan(points, durations, **conditions), conditions

@@ -1,0 +1,35 @@
+"""The speed of fit_via_points, beside SciPy's smoothing splines: python benchmarks/fitting.py"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.interpolate import make_lsq_spline, make_splprep
+from timing import Row, seconds, show
+
+from viatorch import fit_via_points
+
+
+def recording(*shape: int) -> tuple[np.ndarray, np.ndarray]:
+    """Three waves a column, at 100 Hz, on whole pixels. `shape` is (..., samples, columns)."""
+    rng, t, waves = np.random.default_rng(1000), np.arange(shape[-2]) / 100, (*shape[:-2], 1, shape[-1], 3)
+    return t, (15 * np.sin(t[:, None, None] * rng.uniform(1, 12, waves) + rng.uniform(0, 6, waves)).sum(-1)).round()
+
+
+def rows() -> Iterator[Row]:
+    for samples, tolerance in (200, 2), (200, 1), (2000, 2):
+        t, x = recording(samples, 2)
+        ours = partial(fit_via_points, t, x, tolerance)
+        squares = np.square(ours()(t).numpy() - x).sum()  # SciPy is asked for the same sum of squared misses
+        peer = partial(make_splprep, x.T, u=t, s=squares, k=5)
+        yield f"fit_via_points, {samples:,} samples, within {tolerance}", seconds(ours), "make_splprep", seconds(peer)
+    short, long = (seconds(partial(fit_via_points, *recording(samples, 2), 2)) for samples in (10_000, 100_000))
+    yield "fit_via_points, 100,000 samples", long, "10 fits of 10,000", 10 * short  # make_splprep takes minutes
+    t, x = recording(1000, 100, 7)
+    knots = np.r_[[0] * 5, np.linspace(0, t[-1], 8), [t[-1]] * 5]
+    ours, peer = partial(fit_via_points, t, x, count=8), lambda: [make_lsq_spline(t, each, knots, 5) for each in x]
+    yield "count=8, 1,000 x 100 samples x 7", seconds(ours), "make_lsq_spline, timing not fitted", seconds(peer)
+
+
+if __name__ == "__main__":
+    show(rows())
