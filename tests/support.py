@@ -28,7 +28,8 @@ from viatorch.plants import KimuraCartPole
 
 ROOT = Path(__file__).parents[1]
 AGENTS = sorted(path.stem for path in (ROOT / "conf" / "agent").glob("*.yaml"))
-QUICK = {}  # by agent: overrides with which a slow one starts to learn within a short run
+# By agent: overrides with which a slow one starts to learn within a short run.
+QUICK = {"via_point_auto": ("agent.wander=40", "agent.updates=0.1", "agent.capacity=1000", "agent.width=32")}
 
 
 def run_in(folder, agent, *overrides, resume=False):

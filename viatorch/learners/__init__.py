@@ -1,5 +1,8 @@
 """Critics, actors and local controllers: the TD and LMS rules."""
 
+from viatorch.learners.auto.learner import SegmentLearner
+from viatorch.learners.auto.parts import SegmentActor, SegmentCritic, SegmentModel
+from viatorch.learners.auto.search import ViaPointSearch
 from viatorch.learners.kimura.box_critic import BoxCritic
 from viatorch.learners.kimura.local_linear import LocalLinearGaussian
 from viatorch.learners.miyamoto.actor import PerturbedActor, ViaPointActor
@@ -24,7 +27,12 @@ __all__ = [
     "LocalModels",
     "PerturbedActor",
     "QuadraticModel",
+    "SegmentActor",
+    "SegmentCritic",
+    "SegmentLearner",
+    "SegmentModel",
     "TDCritic",
     "ViaPointActor",
     "ViaPointChain",
+    "ViaPointSearch",
 ]

@@ -1,0 +1,139 @@
+"""How the model, the critic and the actor learn from the memory."""
+
+import numpy as np
+from numpy.random import Generator
+
+from viatorch.checks import Count, NonNegative, checked
+from viatorch.jit import Compilable, Scalar
+from viatorch.learners.auto.memory import WindowMemory, Windows
+from viatorch.learners.auto.networks import Array
+from viatorch.learners.auto.parts import LONGEST, SegmentActor, SegmentCritic, SegmentModel, recorded
+from viatorch.learners.auto.scales import Scales
+
+LESSONS = 96  # the model's windows an update
+REAL, DREAMS = 64, 64  # the critic's: from the memory, and played on the model
+MODEL_LR, CRITIC_LR, ACTOR_LR = 6e-3, 2e-3, 2e-3  # at first
+EASING = 5000  # the rates fall as (1 + updates / EASING) ** -0.5
+DREAM_NOISE, DREAM_ON, TRUST = 0.6, 0.7, 0.1  # a dream goes on with this chance, while the model's doubt is below TRUST
+CALM = 0.02  # a change of the action a pace that is too small to be worth reducing
+PULL = 0.01
+PESS = 0.0
+ACTOR_DIV = 2
+BC = 0.0
+
+
+class SegmentLearner(Compilable):
+    """A model, a critic and an actor of segments, with the scales that they share.
+
+    Args:
+        period: of each feature of the observation, or 0.
+        roughness: the share of the reward's `unit` that it would give to divide the action's mean squared change by e.
+        width: of each hidden layer; the actor's have half.
+    """
+
+    @checked
+    def __init__(self, period: list[NonNegative], actions: Count, *, roughness: NonNegative, width: Count) -> None:
+        super().__init__()
+        self.roughness, self.scales = roughness, Scales(period, actions)
+        self.model, self.critic = SegmentModel(self.scales, width), SegmentCritic(self.scales, width)
+        self.actor = SegmentActor(self.scales, width // ACTOR_DIV)
+        self.change = Scalar(0.1)  # the policy's mean squared change of the action, at the rate of a whole pace
+
+    def stiffness(self) -> float:
+        """The value lost to a squared change of 1 in one action, in one sample.
+
+        It is the slope of `roughness * log(change)`, so a task that needs quick actions pays no more than a calm one.
+        """
+        scales = self.scales
+        usual = (self.change + CALM**2) / scales.pace**2
+        return bool(scales.scatter) * self.roughness * (1 - scales.discount()) / (usual * scales.actions)
+
+    def value(self, state: Array) -> Array:
+        """Of following the actor, by each of the critic's two estimates: (2, ...)."""
+        via_point = self.actor(state)
+        gap = via_point - state[..., self.scales.features :]
+        value = self.critic(state, via_point) - self.stiffness() / self.scales.pace * (gap * gap).sum(-1)
+        return value.clip(*self.scales.limits.tolist())
+
+    def backup(self, reward: Array, ending: Array, fade: Array) -> tuple[Array, Array]:
+        """A segment's value is the first of these, plus the second times the value of its end."""
+        stopped = fade * ending
+        return (1 - fade) * reward + stopped * self.scales.ended(), fade - stopped
+
+    def learn(self, memory: WindowMemory, updates: int, rng: Generator) -> float:
+        """Returns the sum of the updates' mean TD errors, as rewards a sample."""
+        scales, pace = self.scales, self.scales.pace
+        lengths = ((LONGEST * pace + 1) ** rng.random(updates * LESSONS) ** 0.7).astype(int).clip(1, LONGEST * pace)
+        windows, start, end, reward = self._draw(memory, lengths, rng)
+        lessons = recorded(start, windows, pace), self.model.examples(start, end, reward, windows)
+
+        windows, start, end, reward = self._draw(memory, np.full(updates * REAL, pace), rng)
+        fade = (scales.discount() ** windows.length).astype("f4")
+        real = start, recorded(start, windows, pace), end, *self.backup(reward, windows.terminal, fade)
+        if BC:
+            rows = memory.row(memory.count - 1 - rng.integers(1 + memory.size // 5, size=updates * 32))
+            recent = memory.windows(rows, np.full(len(rows), pace))
+            shown, did = scales.standard(recent.start), recent.end[:, scales.features :]
+
+        errors, dream = 0.0, start[:DREAMS]
+        for i in range(updates):
+            steps = self.model.net.steps
+            ease = (1 + steps / EASING) ** -0.5
+            inputs, wanted = (part[i * LESSONS : (i + 1) * LESSONS] for part in lessons)
+            self.model.update(inputs, wanted, MODEL_LR * ease)
+            batch = [part[i * REAL : (i + 1) * REAL] for part in real]
+            dreamt, goes_on = self._dream(dream, rng)
+            dream = np.where(goes_on[:, None], dreamt[2], batch[0][:DREAMS])
+            start, inputs, end, gain, carry = map(np.concatenate, zip(batch, dreamt, strict=True))
+            ahead = self.value(end)
+            errors += self.critic.update(
+                inputs, gain + carry * (ahead.mean(0) - PESS * abs(ahead[0] - ahead[1])), CRITIC_LR * ease
+            )
+            if steps % 2:
+                self._improve_actor(
+                    start, ACTOR_LR * ease, (shown[i * 32 : i * 32 + 32], did[i * 32 : i * 32 + 32]) if BC else None
+                )
+        return errors * scales.unit
+
+    def _draw(
+        self, memory: WindowMemory, lengths: np.ndarray, rng: Generator
+    ) -> tuple[Windows, np.ndarray, np.ndarray, np.ndarray]:
+        """Windows, their states at both ends, and their discounted mean rewards.
+
+        A fifth start among the latest samples, a fifth just before unusual rewards, and the rest anywhere.
+        """
+        scales, size, count = self.scales, memory.size, len(lengths)
+        rows, kind = rng.integers(size, size=count), rng.integers(5, size=count)
+        latest = memory.row(memory.count - 1 - rng.integers(1 + size // 10, size=count))
+        surprise = np.square(memory.rewards.numpy()[:size] - scales.baseline, dtype=float).cumsum()
+        unusual = surprise.searchsorted(rng.random(np.sum(kind == 1)) * surprise[-1])
+        rows[kind == 1] = (unusual - rng.integers(2 * LONGEST * scales.pace, size=len(unusual))) % size
+        windows = memory.windows(np.where(kind == 0, latest, rows), lengths)
+
+        steps = np.arange(windows.rewards.shape[1])
+        shares = scales.discount() ** steps * (steps < windows.length[:, None])
+        reward = ((shares * windows.rewards).sum(1) / shares.sum(1) - scales.baseline) / scales.unit
+        return windows, scales.standard(windows.start), scales.standard(windows.end), reward.astype("f4")
+
+    def _dream(self, start: np.ndarray, rng: Generator) -> tuple[list[np.ndarray], np.ndarray]:
+        """The actor's segments, with noise, played on the model; and which of them to go on from."""
+        pace, via_point = self.scales.pace, self.actor(start)
+        noise = rng.standard_normal(via_point.shape, np.float32) * rng.random((len(start), 1), np.float32)
+        via_point = (via_point + DREAM_NOISE * noise).clip(-1, 1)
+        end, reward, ending, doubt = self.model(start, via_point, np.full((len(start), 1), pace, "f4"))
+        backup = self.backup(reward, ending, self.scales.discount() ** pace)
+        goes_on = rng.random(len(start)) < DREAM_ON * (1 - ending) * (doubt < TRUST)
+        return [start, self.critic.inputs(start, via_point), end, *backup], goes_on
+
+    def _improve_actor(self, state: np.ndarray, lr: float, shown: Array = None) -> None:
+        """One step up the critic's slope. A light pull on the outputs keeps them from saturating for good."""
+        if shown:
+            state = np.concatenate([shown[0], state[32:]])
+        done = self.actor.net.run(state, to_descend=True)
+        via_point = np.tanh(done.out[0])
+        gap = via_point - state[:, self.scales.features :]
+        slope = 2 * self.stiffness() / self.scales.pace * gap - self.critic.slope(state, via_point)
+        slope /= np.sqrt(np.mean(slope * slope)) + 1e-12
+        if shown:
+            slope[:32] += BC * (via_point[:32] - shown[1])
+        self.actor.net.descend(done, (slope * (1 - via_point**2) + PULL * done.out) / len(state), lr)

@@ -1,0 +1,147 @@
+"""A model, a critic and an actor of whole segments. Each takes the states that `Scales` gives.
+
+Over a segment of k samples the action moves in a straight line, and reaches its via-point at the last. The networks see
+it as three polynomial moments, which is nearly all that a mechanical plant feels. Any window of past samples has such
+moments too, whatever its actions were, and so is a training example.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from viatorch.jit import Compilable
+from viatorch.learners.auto.memory import Windows
+from viatorch.learners.auto.networks import Array, Networks, library, like
+from viatorch.learners.auto.scales import Scales
+
+CRITIC_DEPTH = 2
+LONGEST = 4  # segment, in paces
+VALUE = 0.2  # what an output of 1 from the critic stands for, in units
+
+
+def line(state: Array, via_point: Array, samples: Array, pace: int) -> Array:
+    """The networks' input for a straight line from the state's action to `via_point`. `samples` is (..., 1)."""
+    xp, action = library(state), state[..., -via_point.shape[-1] :]
+    half, inverse = (via_point - action) / 2, 1 / samples
+    moments = action + half * (1 + inverse), half * (1 - inverse * inverse), 0 * half
+    return xp.concatenate([state, *moments, xp.log(samples / pace)], -1)
+
+
+def recorded(state: np.ndarray, windows: Windows, pace: int) -> np.ndarray:
+    """The same input for windows of any actions."""
+    weights = _moment_weights(windows.actions.shape[1])[windows.length]
+    moments = (weights @ windows.actions).reshape(len(state), -1)
+    return np.concatenate([state, moments, np.log(windows.length[:, None] / pace)], -1, dtype="f4")
+
+
+@functools.lru_cache(8)
+def _moment_weights(longest: int) -> np.ndarray:
+    """Legendre's first three polynomials, sampled for each length: (longest + 1, 3, longest)."""
+    weights = np.zeros((longest + 1, 3, longest), "f4")
+    for k in range(1, longest + 1):
+        x = (2 * np.arange(k) + 1 - k) / k
+        weights[k, :, :k] = np.stack([x**0, 3 * x, 7.5 * (x * x - np.mean(x * x))]) / k
+    return weights
+
+
+class Prediction(NamedTuple):
+    state: Array  # (..., features + actions), at the segment's end
+    reward: Array  # (...): the discounted mean over the segment
+    ending: Array  # (...): the chance that the episode terminates in it
+    doubt: Array  # (...): how far apart the two networks put the end, as an RMS
+
+
+class SegmentModel(Compilable):
+    """Predicts where a segment ends and what it earns, as the mean of two networks.
+
+    Shape:
+        state (..., features + actions), via_point (..., actions), samples (..., 1) -> `Prediction`
+    """
+
+    def __init__(self, scales: Scales, width: int) -> None:
+        super().__init__()
+        self.scales = scales
+        inputs = scales.features + 4 * scales.actions + 1
+        self.net = Networks(inputs, scales.features + 2, copies=2, width=width, depth=3)
+
+    def reach(self, samples: Array) -> Array:
+        """How far each feature usually moves in this time."""
+        straight = like(samples, self.scales.speed) * samples
+        return straight / (1 + straight * straight / 2) ** 0.5
+
+    def forward(self, state: Array, via_point: Array, samples: Array) -> Prediction:
+        xp, scales, features = library(state), self.scales, self.scales.features
+        one, other = self.net(line(state, via_point, samples, scales.pace))
+        mean, reach = (one + other) / 2, self.reach(samples)
+        low, high = like(state, scales.box)  # a search would exploit whatever lies outside the data
+        end = xp.minimum(xp.maximum(state[..., :features] + mean[..., :features] * reach, low), high)
+        gap = (one - other)[..., :features] * reach
+        ending = (xp.tanh(mean[..., -1]) + 1) * (0.5 * scales.can_end)
+        doubt = ((gap * gap).sum(-1) / features + 1e-12) ** 0.5
+        return Prediction(xp.concatenate([end, via_point], -1), mean[..., -2] * scales.scatter, ending, doubt)
+
+    def examples(self, start: np.ndarray, end: np.ndarray, reward: np.ndarray, windows: Windows) -> np.ndarray:
+        """What the networks should give for these windows."""
+        move = (end - start)[:, : self.scales.features] / self.reach(windows.length[:, None].astype("f4"))
+        reward = reward / (self.scales.scatter or 1.0)
+        return np.concatenate([move, reward[:, None], windows.terminal[:, None]], -1, dtype="f4")
+
+    def update(self, inputs: np.ndarray, wanted: np.ndarray, lr: float) -> None:
+        """One step on nearly absolute errors, for precision. The reward's is squared too, for rare rewards."""
+        done, features = self.net.run(inputs, to_descend=True), self.scales.features
+        miss = done.out - wanted
+        slope = (miss * 20).clip(-1, 1)
+        slope[..., :features] *= (1 - wanted[:, -1:]) * (3 / features)
+        slope[..., -2] = 0.5 * slope[..., -2] + miss[..., -2].clip(-5, 5)
+        slope[..., -1] = (np.tanh(done.out[..., -1]) + 1) / 2 - wanted[:, -1] if self.scales.can_end else 0
+        self.net.descend(done, slope / len(inputs), lr)
+
+
+class SegmentCritic(Compilable):
+    """Two estimates of the value of heading for a via-point for one pace, and then following the actor.
+
+    Shape:
+        state (..., features + actions), via_point (..., actions) -> (2, ...)
+    """
+
+    def __init__(self, scales: Scales, width: int) -> None:
+        super().__init__()
+        self.scales = scales
+        self.net = Networks(scales.features + 4 * scales.actions + 1, 1, copies=2, width=width, depth=CRITIC_DEPTH)
+
+    def inputs(self, state: Array, via_point: Array) -> Array:
+        pace = self.scales.pace
+        return line(state, via_point, library(state).full_like(state[..., :1], pace), pace)
+
+    def forward(self, state: Array, via_point: Array) -> Array:
+        return VALUE * self.net(self.inputs(state, via_point))[..., 0]
+
+    def update(self, inputs: np.ndarray, wanted: np.ndarray, lr: float) -> float:
+        """One step on the squared error. Returns the mean size of the error."""
+        done = self.net.run(inputs, to_descend=True)
+        miss = done.out - wanted[:, None] / VALUE
+        self.net.descend(done, miss / len(inputs), lr)
+        return VALUE * float(abs(miss).mean())
+
+    def slope(self, state: np.ndarray, via_point: np.ndarray) -> np.ndarray:
+        """Of the lower estimate, by the via-point."""
+        done, pace, actions = self.net.run(self.inputs(state, via_point)), self.scales.pace, self.scales.actions
+        lower = done.out <= done.out[::-1]
+        by_moment = self.net.slopes(done, VALUE * lower, by_weight=False)[:, state.shape[1] :]
+        return (by_moment[:, :actions] * (1 + 1 / pace) + by_moment[:, actions : 2 * actions] * (1 - pace**-2)) / 2
+
+
+class SegmentActor(Compilable):
+    """Proposes the via-point one pace ahead.
+
+    Shape:
+        state (..., features + actions) -> (..., actions), from -1 to 1
+    """
+
+    def __init__(self, scales: Scales, width: int) -> None:
+        super().__init__()
+        self.net = Networks(scales.features + scales.actions, scales.actions, copies=1, width=width, depth=2)
+
+    def forward(self, state: Array) -> Array:
+        return library(state).tanh(self.net(state)[0])

@@ -1,0 +1,99 @@
+"""What the learner is not told, and measures: the plant's time scale, and the sizes of its states and rewards."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from viatorch.jit import Compilable, Scalar
+from viatorch.learners.auto.memory import TERMINAL, WindowMemory
+from viatorch.learners.auto.networks import Array, library, like
+
+STRIDE = 0.3  # a pace is the time in which a typical feature moves by this share of its spread
+SLOWEST = 64  # the longest pace, in samples
+FORESIGHT = 40  # rewards fade by 1/e in this many paces
+
+
+def find_pace(memory: WindowMemory) -> int:
+    """The samples in which the median feature moves by `STRIDE` of its spread."""
+    features, rows = memory.features, np.arange(0, memory.size, 1 + memory.size // 1000)
+    spread = memory.starts.numpy()[rows, :features].std(0, dtype=float)
+    for lag in range(1, SLOWEST + 1):
+        windows = memory.windows(rows, np.full(len(rows), lag))
+        moves = np.sqrt(np.square(windows.end - windows.start, dtype=float)[:, :features].mean(0))
+        if not moves.any():
+            break
+        moved = np.median((moves / np.maximum(spread, 1e-30))[moves > 0])
+        if moved * (lag + 0.5) / lag >= STRIDE:  # the nearest whole lag
+            break
+    return lag
+
+
+class Scales(Compilable):
+    """Turns an observation and the action that led to it into the state that the other parts take.
+
+    That state is the observation's features in standard units, and then the action, from -1 to 1. A feature with a
+    period is replaced by its sine and cosine. Rewards and values are means a sample, less `baseline`, in `unit`s.
+
+    Shape:
+        observation (..., len(period)), action (..., actions) -> (..., features + actions)
+    """
+
+    def __init__(self, period: list[float], actions: int) -> None:
+        super().__init__()
+        self.plain = [i for i, p in enumerate(period) if not p]
+        self.angles = [i for i, p in enumerate(period) if p]
+        self.features, self.actions = len(period) + len(self.angles), actions
+        zeros = torch.zeros(self.features + actions, dtype=torch.float32)
+        self.frequency = nn.Buffer(zeros.new_tensor([2 * np.pi / period[i] for i in self.angles]), persistent=False)
+        self.centre, self.spread = nn.Buffer(zeros.clone()), nn.Buffer(zeros + 1)
+        self.box = nn.Buffer(torch.stack([zeros - 3, zeros + 3])[:, : self.features].clone())  # of the states seen
+        self.speed = nn.Buffer(zeros[: self.features] + STRIDE)  # the RMS change a sample
+        self.pace = Scalar(1, below=SLOWEST + 1)
+        self.baseline, self.unit = Scalar(0.0), Scalar(1.0)
+        self.scatter = Scalar(0.0)  # of single rewards, in units; 0 until two have differed
+        self.limits = nn.Buffer(zeros.new_zeros(2))  # of any value
+        self.can_end = Scalar(False)
+
+    def forward(self, observation: Array, action: Array) -> Array:
+        return self.standard(self.join(observation, action))
+
+    def join(self, observation: Array, action: Array) -> Array:
+        """The state before it is scaled, as the memory holds it."""
+        xp, parts = library(observation), [observation]
+        if self.angles:
+            phase = observation[..., self.angles] * like(observation, self.frequency)
+            parts = [observation[..., self.plain], xp.sin(phase), xp.cos(phase)]
+        return xp.concatenate([*parts, action], -1)
+
+    def standard(self, joined: Array) -> Array:
+        return (joined - like(joined, self.centre)) / like(joined, self.spread)
+
+    def discount(self) -> float:
+        """Of one sample."""
+        return 1 - 1 / (FORESIGHT * self.pace)
+
+    def ended(self) -> float:
+        """The value of a terminal state, after which all rewards are zero."""
+        return -self.baseline / self.unit
+
+    def update(self, memory: WindowMemory) -> None:
+        """Measure all but the pace."""
+        size, features, pace = memory.size, self.features, self.pace
+        starts, ends = (part.numpy()[:size, :features].T.astype(float, "C") for part in (memory.starts, memory.ends))
+        centre, spread = starts.mean(1), np.maximum(starts.std(1), ends.std(1))
+        spread[spread <= 1e-6 * abs(centre)] = 1.0
+        edges = np.minimum(starts, ends).min(1), np.maximum(starts, ends).max(1)
+        self.centre.numpy()[:features], self.spread.numpy()[:features] = centre, spread
+        self.box.numpy()[:] = (edges - centre) / spread + [[-0.5], [0.5]]
+        self.speed.numpy()[:] = np.sqrt(np.square(ends - starts).mean(1)) / spread + 1e-4
+
+        rewards, endings = memory.rewards.numpy()[:size].astype(float), memory.follows.numpy()[:size] == TERMINAL
+        baseline, zero = rewards.mean(), [0.0] * bool(endings.any())
+        span, totals = min(FORESIGHT * pace, size // 2), rewards.cumsum()
+        means = (totals[span:] - totals[:-span]) / span
+        scatter = np.sqrt(rewards.var() + endings.mean() * pace * baseline**2)
+        varies = scatter > 1e-6 * abs(baseline)
+        unit = max(np.ptp([means.min(), means.max(), *zero]), scatter / 4) if varies else 1.0
+        self.baseline, self.unit, self.scatter = baseline, unit, varies * scatter / unit
+        self.limits.numpy()[:] = (np.sort([rewards.min(), rewards.max(), *zero])[[0, -1]] - baseline) / unit
+        self.can_end = bool(zero)

@@ -1,0 +1,136 @@
+"""The search for the next few via-points, and for the time of the first."""
+
+import functools
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import nn
+
+from viatorch.checks import Count, NonNegative, checked
+from viatorch.jit import Compilable
+from viatorch.learners.auto.learner import SegmentLearner
+from viatorch.learners.auto.parts import LONGEST
+from viatorch.learners.auto.scales import SLOWEST
+
+SEGMENTS, HORIZON = 4, 6  # the horizon is in paces
+ROUNDS, CANDIDATES, ELITE = 2, 48, 6
+DRAWS = 61  # sets of noise, used in turn
+FIRSTS = 0.25, 0.5, 0.75, 1, 1.5, 2, 3, LONGEST  # the durations that the first segment may have, in paces
+WIDEST, SPAN = 1.5, 4.0  # the noise's size is log-uniform, from WIDEST down by a factor of exp(SPAN)
+SHRINK = 0.4  # of the noise, from one round to the next
+FEAR = 0.0
+FB = 1.0
+LATER = 0.7
+
+Interval = Annotated[Count, Field(le=SLOWEST)] | None
+
+
+class Schedules(NamedTuple):
+    """The ways to cut the horizon into segments: one for each duration that the first may have."""
+
+    knots: np.ndarray  # (schedules, SEGMENTS + 1), in samples from now
+    curves: np.ndarray  # (schedules, samples + 1, SEGMENTS + 1): from the action at the knots to that at each sample
+    usual: int  # the schedule whose first segment is nearest to one pace
+
+
+@functools.lru_cache(16)
+def schedules(pace: int, interval: int | None) -> Schedules:
+    """All end together, so that the critic's errors favour none."""
+    firsts = np.unique(interval or np.maximum(1, np.round(pace * np.array(FIRSTS)))).astype(int)
+    horizon, later = max(HORIZON * pace, firsts[-1] + SEGMENTS - 1), np.arange(SEGMENTS)
+    spare = (horizon - firsts[:, None] - later[-1]) * (later / later[-1]) ** 1.3
+    knots = np.pad(firsts[:, None] + later + spare.round().astype(int), [(0, 0), (1, 0)])
+    curves = [[np.interp(np.arange(horizon + 1), row, unit) for unit in np.eye(SEGMENTS + 1)] for row in knots]
+    return Schedules(knots, np.array(curves, "f4").transpose(0, 2, 1).copy(), int(abs(firsts - pace).argmin()))
+
+
+class ViaPointSearch(Compilable):
+    """Samples chains of via-points, plays them on the model, and lets the critic value what lies beyond.
+
+    The first round tries the actor's chain and the rest of the last plan, each with noise. Later rounds try noise and
+    other timings around the best so far.
+
+    Args:
+        price: the share of the reward's `unit` that one decision a pace costs.
+        interval: fixes the samples to the first via-point.
+    """
+
+    @checked
+    def __init__(self, actions: Count, *, price: NonNegative, interval: Interval = None) -> None:
+        super().__init__()
+        self.price, self.interval = price, interval
+        self.plan = nn.Buffer(torch.zeros(HORIZON * SLOWEST + 1, actions, dtype=torch.float32))  # a row a sample
+        rng, half = np.random.default_rng(0), CANDIDATES // 2
+        noise = rng.standard_normal((DRAWS, SEGMENTS, half, actions))
+        noise[:, :, ::2] = noise[:, :, ::2].cumsum(1) / 1.5  # half of it drifts
+        noise *= WIDEST * np.exp(-SPAN * rng.random((DRAWS, 1, half, 1)))
+        noise[:, 1:] *= LATER
+        noise[:, :, 0] = 0
+        noise = np.stack([noise, -noise], 3).reshape(DRAWS, SEGMENTS, CANDIDATES, actions)
+        self.noise = nn.Buffer(torch.from_numpy(noise).float(), persistent=False)
+
+    def reset(self) -> None:
+        self.plan.zero_()
+
+    def forward(
+        self, learner: SegmentLearner, state: np.ndarray, draw: int = 0, curiosity: float = 0.0
+    ) -> tuple[np.ndarray, int]:
+        """The next via-point from one state, and the samples until it. `draw` picks the noise."""
+        knots, curves, best = schedules(learner.scales.pace, self.interval)
+        plan, action = self.plan.numpy()[: curves.shape[1]], state[None, learner.scales.features :]
+        leader = None
+        for round_ in range(ROUNDS):
+            noise, which = (
+                self.noise.numpy()[(draw * ROUNDS + round_) % DRAWS] * SHRINK**round_,
+                np.full(CANDIDATES, best),
+            )
+            if round_:
+                which[CANDIDATES // 2 :] = (np.arange(CANDIDATES // 2) + draw) % len(knots)
+            points = (plan[knots[which, 1:].T] + noise).clip(-1, 1)
+            if round_:
+                points[:, 1] = leader
+            samples = np.diff(knots[which]).T.astype("f4")
+            worth = self._play(learner, state, points, samples, curiosity, None if round_ else noise)
+            elite = np.argsort(-worth, kind="stable")[:ELITE]
+            best, leader, behind = which[elite[0]], points[:, elite[0]], worth[elite[0]] - worth[elite]
+            shares = np.exp(-2.5 * behind / (behind[-1] + 1e-12)) * (which[elite] == best)
+            chain = (shares / shares.sum()) @ points[:, elite] if round_ else leader
+            plan[:] = curves[best] @ np.concatenate([action, chain])
+        first = int(knots[best, 1])
+        plan[:-first], plan[-first:] = plan[first:].copy(), plan[-1]
+        return chain[0], first
+
+    def _play(
+        self,
+        learner: SegmentLearner,
+        state: np.ndarray,
+        points: np.ndarray,
+        samples: np.ndarray,
+        curiosity: float,
+        actors_noise: np.ndarray | None,
+    ) -> np.ndarray:
+        """The value of each chain in `points` (SEGMENTS, CANDIDATES, actions), which become what was played.
+
+        A chain that strays from the first gets the actor's correction, without which an unstable plant would fall in
+        nearly all. With `actors_noise`, every other chain is the actor's own.
+        """
+        scales, stiffness = learner.scales, learner.stiffness()
+        pace, fades = scales.pace, scales.discount() ** samples
+        total = -bool(scales.scatter) * self.price * (1 - scales.discount()) * pace**2 / samples[0]
+        here, weight = np.tile(state, (CANDIDATES, 1)), 1.0
+        feedback = (FB * np.minimum(1, pace / samples) * (samples[0] == samples[0, 0]))[..., None]
+        for j, via_point in enumerate(points):
+            if j or actors_noise is not None:
+                advice = learner.actor(here)
+                via_point += feedback[j] * (advice - advice[0])
+                if actors_noise is not None:
+                    via_point[1::2] = (advice + actors_noise[j])[1::2]
+                via_point.clip(-1, 1, out=via_point)
+            gap = via_point - here[:, scales.features :]
+            here, reward, ending, doubt = learner.model(here, via_point, samples[j, :, None])
+            gain, carry = learner.backup(reward, ending, fades[j])
+            gain += (curiosity - FEAR) * carry * np.minimum(doubt, 0.3) - stiffness * (gap * gap).sum(-1) / samples[j]
+            total, weight = total + weight * gain, weight * carry
+        return total + weight * learner.value(here).min(0)
