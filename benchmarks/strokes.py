@@ -4,6 +4,7 @@ Each is a CSV file whose header names the columns t, x, y and perhaps z. Other c
 """
 
 import argparse
+import csv
 import time
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def main(files: list[Path], tolerance: float | None, outliers: float) -> None:
         try:
             (t, x), start = read(file), time.process_time()
             path = fit_via_points(t, x, tolerance, outliers=outliers)
-        except ValueError as error:
+        except (ValueError, csv.Error) as error:
             print(f"{file.name:28} refused: {error}")
             continue
         ms, rows, points = 1000 * (time.process_time() - start), len(t), len(path.points)

@@ -65,6 +65,13 @@ def test_free_ends_need_their_conditions_to_describe_it_in_full():
     assert_close(MinimumJerk().plan(path.points, path.durations, **path.end_conditions)(t - t[0]), path(t - t[0]))
 
 
+def test_a_fit_with_free_ends_keeps_its_shape_at_another_pace():
+    path = fit_via_points(*stroke(), 2).moved(goal=[0, 0])
+    slow, shares = path.within(velocity=10), torch.linspace(0, 1, 50, dtype=torch.float64)
+    assert slow.peak(1).max() == pytest.approx(10)
+    assert_close(slow(shares * slow.duration), path(shares * path.duration))
+
+
 @pytest.mark.parametrize("ends", ["free", "rest"])
 def test_a_single_reach_needs_no_via_point(ends):
     s = np.linspace(0, 1, 50)
@@ -178,7 +185,8 @@ def test_the_default_tolerance_follows_the_size_and_the_noise_of_the_data():
     assert_close(1000 * metres.points + 5000, millimetres.points)
     noisy = fit_via_points(t, x + np.random.default_rng(0).normal(0, 0.002, x.shape))
     assert 0.007 < noisy.tolerance < 0.012 and len(noisy.points) <= len(metres.points)
-    assert len(fit_via_points(t, np.zeros((300, 2))).points) == 2
+    for still in np.zeros((300, 2)), np.resize([0.3, 0.1 + 0.2], (300, 1)):
+        assert len(fit_via_points(t, still).points) == 2
 
 
 def test_columns_dates_and_whole_numbers_give_the_same_path():
@@ -234,13 +242,16 @@ def test_count_comes_near_the_least_squares_that_scipy_finds():
     assert np.square(path(t).numpy() - x).sum() < 1.1 * 2 * least_squares(errors, path.times[1:-1].numpy()).cost
 
 
-def test_a_batch_may_be_padded_with_nan_and_each_item_is_fitted_as_if_alone():
+def test_a_batch_may_be_ragged_or_padded_with_nan_and_each_item_is_fitted_as_if_alone():
     (t, first), second = stroke(0), stroke(1)[1]
     batch = np.stack([first, second]).astype(np.float32)
     batch[1, 120:] = np.nan
     path, alone = fit_via_points(t, batch, count=8), fit_via_points(t[:120], batch[1, :120], count=8)
     assert path.points.shape == (2, 8, 2) and path.points.dtype == torch.float32
     assert_close((path.points[1], path.durations[1]), (alone.points, alone.durations))
+    assert_close(fit_via_points([t, t[:120]], [batch[0], torch.tensor(batch[1, :120])], count=8).points, path.points)
+    with pytest.raises(ValueError, match=r"batch item 1 has \(120,\) and \(200, 2\)"):
+        fit_via_points([t, t[:120]], list(batch), count=8)
     batch[1] = np.nan
     with pytest.raises(ValueError, match=r"^x should have 2 or more rows .* batch item \[1\]"):
         fit_via_points(t, batch, count=8)

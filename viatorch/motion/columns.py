@@ -16,12 +16,15 @@ def read_columns(t: Values, x: Values) -> tuple[Array, Array, Tensor]:
 
     The third result has the dtype and the device that the path should have.
     """
+    if isinstance(t, list | tuple) and isinstance(x, list | tuple) and len(t) == len(x) > 0 and np.ndim(t[0]) == 1:
+        t, x = _padded([_filled("t", each) for each in t], [_filled("x", each) for each in x])
     if isinstance(x, Tensor) and not (x.is_floating_point() or x.is_complex()):
         x = x.double()
-    like = as_tensors(x=x if isinstance(x, Tensor) else _filled("x", x))[0].detach()
-    positions, stamps = like.numpy(force=True).astype(np.float64, copy=False), _filled("t", t)
+    stamps = _filled("t", t)
     if stamps.ndim == 0 or stamps.shape[-1] < 2:
         raise ValueError(f"t should have shape (M,) with M >= 2, not {stamps.shape}")
+    like = as_tensors(x=x if isinstance(x, Tensor) else _filled("x", x))[0].detach()
+    positions = like.numpy(force=True).astype(np.float64, copy=False)
     if like.ndim < 2 or like.shape[-2] != stamps.shape[-1] or like.shape[-1] == 0:
         raise ValueError(f"x should have shape ({stamps.shape[-1]}, D), one row for each time, not {positions.shape}")
     batch = broadcast("t", stamps.shape[:-1], positions.shape[:-2])
@@ -39,6 +42,20 @@ def read_columns(t: Values, x: Values) -> tuple[Array, Array, Tensor]:
     return times, positions, like
 
 
+def _padded(t: list[Array], x: list[Array]) -> tuple[Array, Array]:
+    """Demonstrations of any lengths as one batch. The shorter ones end in missing rows."""
+    for item, (times, positions) in enumerate(zip(t, x, strict=True)):
+        if times.ndim != 1 or len(times) < 2 or positions.shape != (len(times), *x[0].shape[-1:]):
+            raise ValueError(
+                f"t and x should have shapes (M,) and (M, D), with M >= 2 and one D for all, but batch item {item} has "
+                f"{times.shape} and {positions.shape}"
+            )
+    rows = max(map(len, t))
+    missing = [np.full((rows - len(each), each.shape[1]), np.nan, np.float32) for each in x]
+    stamps = np.stack([np.pad(each, (0, rows - len(each)), "edge") for each in t])
+    return stamps, np.stack([np.concatenate(pair) for pair in zip(x, missing, strict=True)])
+
+
 def _filled(name: str, value: Values) -> Array:
     """An array with NaN for each entry that is masked or missing."""
     try:
@@ -47,12 +64,12 @@ def _filled(name: str, value: Values) -> Array:
         if np.ma.is_masked(value):
             return value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
         array = np.asarray(value)
-        if array.dtype != object:
+        if array.dtype != object or array.size == 0:
             return array
         if isinstance(first := array.flat[0], datetime | timedelta):  # as are pandas' stamps with a time zone
             return np.reshape([(stamp - first).total_seconds() for stamp in array.flat], array.shape)
         return value.to_numpy(np.float64, na_value=np.nan) if hasattr(value, "to_numpy") else array.astype(np.float64)
-    except (TypeError, ValueError, IndexError, OverflowError, RuntimeError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ValueError(f"{name} should be an array of real numbers: {error}") from None
 
 

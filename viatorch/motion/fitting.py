@@ -42,6 +42,8 @@ class FittedPath(MinimumJerkPath):
         tolerance: Tolerance,
     ) -> None:
         vars(self).update(vars(path))
+        # Nobody asked for the fitted ends, so `within` scales them with the pace and keeps the shape.
+        self._conditions = self._conditions._replace(moving=False)
         self.end_conditions, self.row_times, self.left_out = end_conditions, row_times, left_out
         self.tolerance = tolerance
 
@@ -66,7 +68,8 @@ def fit_via_points(
             sample to rest at the last.
         outliers: the largest share of the rows that may be left out, where the recording jumps away and back.
         period: of each column that wraps. The path is continuous, and matches such a column up to whole periods.
-        count: in place of a tolerance, fit this many points, ends included, by least squares. `x` may then be a batch.
+        count: in place of a tolerance, fit this many points, ends included, by least squares. `x` may then be a batch,
+            or both `t` and `x` lists of demonstrations of any lengths.
 
     Shape:
         - t: (M,), or with `count` (..., M)
@@ -135,10 +138,10 @@ def _fit_closely(
     given = None if tolerance is None else np.array(per_item("tolerance", tolerance, x.shape[1]))
     rows, kept = _choose_rows(t, x, given, outliers, periods)
     if tolerance is None:
-        rounding = 4 * torch.finfo(like.dtype).eps * float(abs(kept).max())
+        rounding = max(4 * torch.finfo(like.dtype).eps, 1e-13) * float(abs(kept).max())
         tolerance = max(recording.default_tolerance(t[rows], kept), rounding)
     unit, lost = np.array(tolerance), f"tolerance {tolerance} is lost in the rounding of this recording: raise it"
-    if (abs(kept).max(0) > 1e15 * unit).any():
+    if (1e-15 * abs(kept).max(0) > unit).any():
         raise ValueError(lost)
     times, centres, slack = recording.merge_repeats(t[rows], (kept - kept[0]) / unit, rows, tolerance)
     for share, dtype in (0.999, like.dtype), (0.9, like.dtype), (0.8, torch.float64):  # the rest is for rounding
