@@ -255,7 +255,7 @@ def test_the_kernels_refuse_shapes_that_disagree():
 
     for call in (
         lambda: spline_cpu.solve(ones(9, 2), ones(3), ones(1, 2), [0]),
-        lambda: spline_cpu.solve(ones(4, 2), ones(3), ones(1, 2), [8]),
+        lambda: spline_cpu.solve(ones(4, 2), ones(3), ones(1, 2), [0, 1]),
         lambda: spline_cpu.evaluate(ones(2, 6, 2), ones(9), ones(5), 0, 0.0, torch.float64),
         lambda: spline_cpu.locate_bounds(ones(9, 6, 2), ones(3), 0),
     ):

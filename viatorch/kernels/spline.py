@@ -1,7 +1,8 @@
 """CPU kernels for `viatorch.layers.spline`, which defines what they compute, and for its first derivatives.
 
 Every array has one batch dimension and is contiguous. Reals are float64, but for samples and their gradients.
-Each kernel checks the shapes once, so that its loops need not.
+Each kernel checks the shapes once, so that its loops need not. `rows` (N, 2) has, for each point's velocity and
+acceleration, its row among the given values, or -1 if it is free.
 """
 
 from functools import partial
@@ -16,7 +17,9 @@ Row = tuple[float, float, float, float, float, float]
 
 BISECTIONS = 30  # a peak's time to 1e-9 of its segment, and so its height to 1e-18
 
-_reordering_kernel = partial(kernel, fastmath=REORDER["fastmath"])
+# The caller brings the scratch, so no references are counted.
+_kernel = partial(kernel, _nrt=False, fastmath={"contract", "nsz"})
+_reordering_kernel = partial(_kernel, fastmath=REORDER["fastmath"])
 
 
 @inline
@@ -29,18 +32,6 @@ def _require(agreed: bool) -> None:
 def _row(coefficients: Array, b: int, k: int, d: int) -> Row:
     c = coefficients
     return c[b, k, 0, d], c[b, k, 1, d], c[b, k, 2, d], c[b, k, 3, d], c[b, k, 4, d], c[b, k, 5, d]
-
-
-@inline
-def _rows_given(places: Array, count: int) -> Array:
-    """For the velocity and the acceleration of each point, (N, 2): its row among the given values, or -1 if free."""
-    rows = np.empty((count, 2), np.int64)
-    for k in range(count):
-        rows[k, 0] = rows[k, 1] = -1
-    for row in range(len(places)):
-        _require(0 <= places[row] < 2 * count)
-        rows[places[row] >> 1, places[row] & 1] = row
-    return rows
 
 
 @inline
@@ -57,7 +48,7 @@ def _eliminate(durations: Array, rows: Array, v: Array, a: Array, links: Array) 
             for d in range(dims):
                 v[k, d] = a[k, d] = 0.0
         else:
-            before, after = max(k - 1, 0), durations[k] if k < count - 1 else np.inf
+            before, after = np.uint64(max(k - 1, 0)), durations[k] if k < count - 1 else np.inf
             vv, va, aa = quintic.stiffness(1 / durations[before] if k > 0 else 0.0, 1 / after)
             vv, va, aa = vv - (u0 * l0 + u2 * l2), va - (u0 * l1 + u2 * l3), aa - (u1 * l1 + u3 * l3)
             if rows[k, 0] < 0 and rows[k, 1] < 0:
@@ -75,38 +66,69 @@ def _eliminate(durations: Array, rows: Array, v: Array, a: Array, links: Array) 
         links[k, 0], links[k, 1], links[k, 2], links[k, 3] = l0, l1, l2, l3
     for k in range(count - 2, -1, -1):
         if rows[k, 0] < 0 or rows[k, 1] < 0:
-            for d in range(dims):
-                v[k, d] -= links[k, 0] * v[k + 1, d] + links[k, 1] * a[k + 1, d]
-                a[k, d] -= links[k, 2] * v[k + 1, d] + links[k, 3] * a[k + 1, d]
+            l0, l1, l2, l3 = links[k, 0], links[k, 1], links[k, 2], links[k, 3]
+            for d in range(np.uint64(dims)):
+                v1, a1, i = v[np.uint64(k + 1), d], a[np.uint64(k + 1), d], np.uint64(k)
+                v[i, d], a[i, d] = v[i, d] - l0 * v1 - l1 * a1, a[i, d] - l2 * v1 - l3 * a1
 
 
-@kernel
-def solve(places: Array, points: Array, durations: Array, given: Array, out: Array) -> None:
+@_kernel
+def take(least_share: float, points: Array, durations: Array, knots: Array, spans: Array, times: Array) -> bool:
+    """Copy a plan's arguments, and add up its times. Returns whether all are finite, with no duration too short."""
+    batch, count = durations.shape
+    _require(len(points) == len(knots) and spans.shape == (batch, count) and times.shape == (batch, count + 1))
+    good = True
+    for i in range(len(points)):  # which are flat
+        knots[i] = points[i]
+        good &= abs(points[i]) < np.inf
+    for b in range(batch):
+        times[b, 0] = total = 0.0
+        for k in range(count):
+            spans[b, k] = durations[b, k]
+            times[b, k + 1] = total = total + durations[b, k]
+        for k in range(count):
+            good &= durations[b, k] > least_share * abs(total)
+    return good
+
+
+@inline
+def _require_system(rows: Array, work: Array, links: Array, points: Array, durations: Array, given: Array) -> None:
     batch, count, dims = points.shape
-    _require(count > 1 and durations.shape == (batch, count - 1) and given.shape == (batch, len(places), dims))
+    _require(count > 1 and durations.shape == (batch, count - 1) and len(given) == batch and given.shape[2] == dims)
+    _require(rows.shape == (count, 2) and work.shape == (5, count, dims) and links.shape == (count, 4))
+    for k in range(count):
+        _require(rows[k, 0] < given.shape[1] and rows[k, 1] < given.shape[1])
+
+
+@_kernel
+def solve(rows: Array, work: Array, links: Array, points: Array, durations: Array, given: Array, out: Array) -> None:
+    batch, count, dims = points.shape
+    _require_system(rows, work, links, points, durations, given)
     _require(out.shape == (batch, count - 1, 6, dims))
-    slopes, v, a = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, dims))
-    dv, da, links = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, 4))
-    rows = _rows_given(places, count)
+    slopes, v, a, dv, da = work[0], work[1], work[2], work[3], work[4]
     for b in range(batch):
         for k in range(count - 1):
+            rate = 1 / durations[b, k]
             for d in range(dims):
-                slopes[k, d] = (points[b, k + 1, d] - points[b, k, d]) / durations[b, k]
+                slopes[k, d] = (points[b, k + 1, d] - points[b, k, d]) * rate
         for k in range(count):
             shorter = k - 1 if k == count - 1 or (k > 0 and durations[b, k - 1] < durations[b, k]) else k
             for d in range(dims):
-                v[k, d] = slopes[shorter, d] if rows[k, 0] < 0 else given[b, rows[k, 0], d]
-                a[k, d] = 0.0 if rows[k, 1] < 0 else given[b, rows[k, 1], d]
-        for d in range(dims):
-            dv[0, d] = da[0, d] = 0.0
-        for k in range(count - 1):
-            h = durations[b, k]
-            for d in range(dims):
-                v0, v1 = v[k, d] - slopes[k, d], v[k + 1, d] - slopes[k, d]
-                dv[k + 1, d], da[k + 1, d] = quintic.arriving(0.0, v0, a[k, d], v1, a[k + 1, d], h)
-                snap, jerk = quintic.leaving(0.0, v0, a[k, d], v1, a[k + 1, d], h)
-                dv[k, d] += snap
-                da[k, d] += jerk
+                v[k, d], a[k, d] = slopes[np.uint64(shorter), d], 0.0
+            for d in range(dims if rows[k, 0] >= 0 else 0):
+                v[k, d] = given[b, rows[k, 0], d]
+            for d in range(dims if rows[k, 1] >= 0 else 0):
+                a[k, d] = given[b, rows[k, 1], d]
+        for k in range(count):
+            if rows[k, 0] < 0 or rows[k, 1] < 0:  # a segment that is not there counts as endless
+                i, j, m = np.uint64(max(k - 1, 0)), np.uint64(min(k + 1, count - 1)), np.uint64(min(k, count - 2))
+                before, after = durations[b, i] if k > 0 else np.inf, durations[b, m] if k < count - 1 else np.inf
+                for d in range(dims):
+                    one = quintic.arriving(
+                        0.0, v[i, d] - slopes[i, d], a[i, d], v[k, d] - slopes[i, d], a[k, d], before
+                    )
+                    two = quintic.leaving(0.0, v[k, d] - slopes[m, d], a[k, d], v[j, d] - slopes[m, d], a[j, d], after)
+                    dv[k, d], da[k, d] = one[0] + two[0], one[1] + two[1]
         _eliminate(durations[b], rows, dv, da, links)
         for k in range(count - 1):
             h = durations[b, k]
@@ -117,9 +139,11 @@ def solve(places: Array, points: Array, durations: Array, given: Array, out: Arr
                 out[b, k, 3, d], out[b, k, 4, d], out[b, k, 5, d] = quintic.coefficients(0.0, v0, a0, v1, a1, h)
 
 
-@kernel
+@_kernel
 def solve_backward(
-    places: Array,
+    rows: Array,
+    work: Array,
+    links: Array,
     durations: Array,
     coefficients: Array,
     grad: Array,
@@ -129,14 +153,14 @@ def solve_backward(
 ) -> None:
     """The adjoint method: one more solve gives the multipliers `v` and `a` of the continuity equations."""
     batch, count, dims = grad_points.shape
-    _require(count > 1 and durations.shape == grad_durations.shape == (batch, count - 1))
-    _require(coefficients.shape == grad.shape == (batch, count - 1, 6, dims))
-    _require(grad_given.shape == (batch, len(places), dims))
-    v, a, links = np.empty((count, dims)), np.empty((count, dims)), np.empty((count, 4))
-    rows = _rows_given(places, count)
+    _require_system(rows, work, links, grad_points, durations, grad_given)
+    _require(
+        durations.shape == grad_durations.shape and coefficients.shape == grad.shape == (batch, count - 1, 6, dims)
+    )
+    v, a, by_v, by_a = work[0], work[1], work[2], work[3]
     for b in range(batch):
         for d in range(dims):
-            v[0, d] = a[0, d] = 0.0
+            v[0, d] = a[0, d] = by_v[0, d] = by_a[0, d] = 0.0
         for k in range(count - 1):
             h = durations[b, k]
             for d in range(dims):
@@ -153,18 +177,16 @@ def solve_backward(
                 gd, gv0, ga0, gv1, ga1 = quintic.pull_back(g3, g4, g5, h)
                 grad_points[b, k, d] += g0 - gd
                 grad_points[b, k + 1, d] += gd
-                if rows[k, 0] >= 0:
-                    grad_given[b, rows[k, 0], d] += g1 + gv0
-                if rows[k, 1] >= 0:
-                    grad_given[b, rows[k, 1], d] += g2 + ga0
-                if rows[k + 1, 0] >= 0:
-                    grad_given[b, rows[k + 1, 0], d] += gv1
-                if rows[k + 1, 1] >= 0:
-                    grad_given[b, rows[k + 1, 1], d] += ga1
+                by_v[k, d], by_a[k, d] = by_v[k, d] + g1 + gv0, by_a[k, d] + g2 + ga0
+                by_v[k + 1, d], by_a[k + 1, d] = gv1, ga1
                 # Arriving later at the same state is arriving on time at the state of a moment before.
                 for order, weight in enumerate((gd, gv1, ga1, a[k + 1, d], -v[k + 1, d])):
                     grad_h -= weight * quintic.derivative(order + 1, h, *_row(coefficients, b, k, d))
             grad_durations[b, k] = grad_h
+        for k in range(count):
+            for order in range(2):
+                for d in range(dims if rows[k, order] >= 0 else 0):
+                    grad_given[b, rows[k, order], d] = work[2 + order, k, d]
 
 
 @inline
@@ -188,15 +210,18 @@ def _next_run(times: Array, t: Array, first: int, grace: float, local: Array) ->
 
 
 @_reordering_kernel
-def evaluate(order: int, grace: float, coefficients: Array, times: Array, t: Array, out: Array) -> None:
+def evaluate(order: int, grace: float, local: Array, coefficients: Array, times: Array, t: Array, out: Array) -> bool:
+    """One row of `t` may serve the whole batch. Returns whether all of it is finite."""
     batch, samples, dims = out.shape
-    _require(times.shape[1] > 1 and coefficients.shape == (batch, times.shape[1] - 1, 6, dims))
-    _require(len(times) == batch and t.shape == (batch, samples))
-    local = np.empty(samples)
+    _require(times.shape[1] > 1 and coefficients.shape == (batch, times.shape[1] - 1, 6, dims) and len(times) == batch)
+    _require((len(t) == batch or len(t) == 1) and t.shape[1] == len(local) == samples)
+    finite = batch > 0
     for b in range(batch):
+        own = t[b if len(t) > 1 else 0]
         first = 0
         while first < samples:
-            k, last, outside = _next_run(times[b], t[b], first, grace, local)
+            k, last, outside = _next_run(times[b], own, first, grace, local)
+            finite &= abs(own[first]) < np.inf  # what is not finite is a run of its own
             for d in range(dims):
                 x0, v0, a0, c3, c4, c5 = _row(coefficients, b, k, d)
                 if outside and order > 0:
@@ -204,12 +229,14 @@ def evaluate(order: int, grace: float, coefficients: Array, times: Array, t: Arr
                 for m in range(np.uint64(first), np.uint64(last)):  # unsigned: no test for a negative index
                     out[b, m, d] = quintic.derivative(order, local[m], x0, v0, a0, c3, c4, c5)
             first = last
+    return finite
 
 
 @_reordering_kernel
 def evaluate_backward(
     order: int,
     grace: float,
+    work: Array,
     coefficients: Array,
     times: Array,
     t: Array,
@@ -221,8 +248,8 @@ def evaluate_backward(
     batch, samples, dims = grad.shape
     _require(coefficients.shape == grad_coefficients.shape == (batch, times.shape[1] - 1, 6, dims))
     _require(len(times) == batch and times.shape == grad_times.shape and t.shape == grad_t.shape == (batch, samples))
-    _require(times.shape[1] > 1 and 0 <= order <= 3)
-    local, rates, by_dimension = np.empty(samples), np.empty(samples), np.empty((dims, samples))
+    _require(times.shape[1] > 1 and 0 <= order <= 3 and work.shape == (2 + dims, samples))
+    local, rates, by_dimension = work[0], work[1], work[2:]
     for b in range(batch):
         for sample in range(samples):  # so that the sums over samples read consecutive numbers, and vectorise
             for d in range(dims):
@@ -257,6 +284,26 @@ def evaluate_backward(
                     grad_t[b, m] = rates[m]
 
 
+@_reordering_kernel
+def jerk_cost(coefficients: Array, durations: Array, out: Array) -> None:
+    batch, count, width, dims = coefficients.shape
+    _require(width == 6 and durations.shape == (batch, count) and len(out) == batch)
+    (t0, t1, t2), (w0, w1, w2) = quintic.GAUSS
+    for b in range(batch):
+        cost = 0.0
+        for k in range(count):
+            h = durations[b, k]
+            for d in range(dims):
+                row = _row(coefficients, b, k, d)
+                j0, j1, j2 = (
+                    quintic.derivative(3, t0 * h, *row),
+                    quintic.derivative(3, t1 * h, *row),
+                    quintic.derivative(3, t2 * h, *row),
+                )
+                cost += h * (w0 * j0 * j0 + w1 * j1 * j1 + w2 * j2 * j2)
+        out[b] = cost
+
+
 @kernel
 def locate_bounds(
     order: int, coefficients: Array, durations: Array, segments: Array, times: Array, values: Array
@@ -264,7 +311,8 @@ def locate_bounds(
     batch, count, width, dims = coefficients.shape
     _require(durations.shape == (batch, count) and segments.shape == times.shape == values.shape == (batch, 2, dims))
     _require(width == 6 and 0 <= order <= 3)
-    edges = np.zeros(6)
+    edges = np.empty(6)
+    edges[0] = 0.0
     for b in range(batch):
         for d in range(dims):
             low, top = np.inf, -np.inf

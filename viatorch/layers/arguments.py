@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,13 @@ from viatorch.checks import require_finite
 Values = Any  # a tensor, an array, a nested list or a number
 
 _CPU = torch.device("cpu")
+
+
+class Kind(NamedTuple):
+    """The dtype and device of a call's results."""
+
+    dtype: torch.dtype
+    device: torch.device
 
 
 def as_tensors(**arguments: Values) -> list[Tensor]:
@@ -42,7 +49,7 @@ def _leader(name: str, value: Values, arguments: tuple[Values, ...]) -> Tensor:
     return like
 
 
-def as_tensor(name: str, value: Values, like: Tensor, leader: str) -> Tensor:
+def as_tensor(name: str, value: Values, like: Tensor | Kind, leader: str) -> Tensor:
     """A float32 or float64 tensor on the device of `like`, which errors call `leader`. Nothing is rounded.
 
     What is a tensor already may not be wider than `like`, whose dtype the results have.

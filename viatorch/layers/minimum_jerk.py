@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from viatorch.layers import spline
+from viatorch.layers import spline, spline_cpu
 from viatorch.layers.arguments import Values, as_points, as_tensor, broadcast, expand, require_positive
-from viatorch.layers.conditions import ByPoint, read_conditions
+from viatorch.layers.conditions import ByPoint, Conditions, read_conditions
 from viatorch.layers.path import MinimumJerkPath
 
 _SHORTEST = 1e-13  # of the longest segment: below this share the solve has no correct digits left
@@ -57,6 +57,12 @@ class MinimumJerk(nn.Module):
             period: of each dimension that is an angle, and None for the others. Angles go the short way.
         """
         ends = start_velocity, start_acceleration, end_velocity, end_acceleration
+        unasked = ends[0] is ends[1] is ends[2] is ends[3] is velocities is accelerations is pauses is period is None
+        if unasked and closed is False and (plain := spline_cpu.plan_plainly(points, durations, _SHORTEST)):
+            curve, durations, knots, given, times = plain
+            last = 2 * durations.shape[-1]
+            conditions = Conditions([0, 1, last, last + 1], given, False, {}, False, None)
+            return MinimumJerkPath(curve, durations, knots, conditions, points.dtype, times=times)
         points = as_points(points, durations, ends, velocities, accelerations, pauses)
         durations, count = as_tensor("durations", durations, points, "points"), points.shape[-2]
         segments = count if closed else count - 1

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from viatorch.checks import require_finite
 from viatorch.layers import pace, spline, spline_cpu
 from viatorch.layers.arguments import (
+    Kind,
     Values,
     as_tensor,
     between_graphs,
@@ -37,13 +38,16 @@ class MinimumJerkPath:
         conditions: Conditions,
         dtype: torch.dtype,
         starts: list[int] | None = None,
+        times: Tensor | None = None,
     ) -> None:
         # `curve` (..., S, 6, D) and `spans` (..., S) are the coefficients and durations of the pieces, without pauses.
         # `starts` is the number of pieces before each knot. It is None where a segment is one piece.
         self._curve, self._spans, self._knots, self._starts = curve, spans, knots, starts
-        self._conditions, self._like = conditions, knots.new_empty(0, dtype=dtype)
+        self._conditions, self._like = conditions, Kind(dtype, knots.device)
         self._played, spans = self._with_pauses() if conditions.pauses else (curve, spans)
-        self._times = pad(spans.cumsum(-1), (1, 0))
+        self._times = pad(spans.cumsum(-1), (1, 0)) if times is None else times
+        self._played_spans = spans
+        self._plain: spline_cpu.PlainPath | None = None
 
     @property
     def points(self) -> Tensor:
@@ -78,9 +82,15 @@ class MinimumJerkPath:
         One number gives (..., D). Before the start and after the end, the path stands still at that end.
         """
         order = _order(order)
+        if type(t) is float and (plain := self._as_plain()):
+            values = plain.evaluate(t, order, spline.GRACE[self._like.dtype])
+            if values is not None:
+                return values
         t = as_tensor("t", t, self._like, "the path")
-        require_finite("t", t)
         settings = order, max(spline.GRACE[t.dtype], spline.GRACE[self._like.dtype]), self._like.dtype
+        if (plain := self._as_plain(t)) and (values := plain.evaluate(t, *settings[:2])) is not None:
+            return values
+        require_finite("t", t)
         if t.ndim == 0:
             return self._evaluate(t.double()[None], *settings)[..., 0, :]
         return self._evaluate(t.double(), *settings)
@@ -102,6 +112,8 @@ class MinimumJerkPath:
 
     def jerk_cost(self) -> Tensor:
         """The integral of squared jerk, summed over the dimensions: (...)."""
+        if plain := self._as_plain():
+            return plain.jerk_cost()
         return spline.jerk_cost(self._curve, self._spans).to(self._like.dtype)
 
     def bounds(self, order: int = 0) -> tuple[Tensor, Tensor]:
@@ -183,6 +195,14 @@ class MinimumJerkPath:
 
     def __repr__(self) -> str:
         return f"MinimumJerkPath(points={tuple(self.points.shape)}, dtype={self._like.dtype})"
+
+    def _as_plain(self, *arguments: Tensor) -> spline_cpu.PlainPath | None:
+        """The path as arrays, if a call with these arguments need not go through torch."""
+        if not spline_cpu.is_plain(self._played, self._times, *arguments):
+            return None
+        if self._plain is None:
+            self._plain = spline_cpu.PlainPath(self._played, self._played_spans, self._times, self._like.dtype)
+        return self._plain
 
     def _copy(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._like.dtype, copy=True)

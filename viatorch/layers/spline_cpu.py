@@ -5,8 +5,9 @@ too. Other devices, higher and forward derivatives, `torch.func` and `torch.expo
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,24 @@ from viatorch.layers import spline
 Gradients = tuple[Tensor, Tensor, Tensor]
 
 _ops = torch.ops.viatorch
+_requires_grad = operator.attrgetter("requires_grad")
+_DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
 def solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
     if not _kernels_apply(points):
         return spline.solve(points, durations, given, places)
-    return (_ops.solve if _tracked(points, durations, given) else _solve)(points, durations, given, places)
+    if torch.compiler.is_compiling():
+        return _ops.solve(points, durations, given, places)
+    return (_Solve.apply if _tracked(points, durations, given) else _solve)(points, durations, given, places)
 
 
 def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
     if not _kernels_apply(t):
         return spline.evaluate(coefficients, times, t, order, grace, dtype)
-    function = _ops.evaluate if _tracked(coefficients, times, t) else _evaluate
+    if torch.compiler.is_compiling():
+        return _ops.evaluate(coefficients, times, t, order, grace, dtype)
+    function = _Evaluate.apply if _tracked(coefficients, times, t) else _evaluate
     return function(coefficients, times, t, order, grace, dtype)
 
 
@@ -42,7 +49,7 @@ def locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[
 
 def bounds(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
     """The lowest and the highest value of the derivative of that order, (..., 2, D)."""
-    if _kernels_apply(coefficients) and not _tracked(coefficients, durations):
+    if is_plain(coefficients, durations):
         return _locate_bounds(coefficients, durations, order)[2]
     return spline.bounds(coefficients, durations, order, *locate_bounds(coefficients, durations, order))
 
@@ -50,6 +57,60 @@ def bounds(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
 def peak(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
     """Its largest size, (..., D)."""
     return bounds(coefficients, durations, order).abs().amax(-2)
+
+
+def is_plain(*tensors: Tensor) -> bool:
+    """Whether a kernel may be called on these tensors with torch none the wiser."""
+    return _kernels_apply(tensors[0]) and not _tracked(*tensors)
+
+
+def plan_plainly(points: Any, durations: Any, least_share: float) -> tuple[Tensor, ...] | None:
+    """The coefficients, spans, knots, given zeros and times from rest to rest, for the usual call.
+
+    This has little overhead. It is None for any other call, or for a bad one: the general way then takes it.
+    """
+    if not (type(points) is type(durations) is Tensor and is_plain(points, durations) and durations.is_cpu):
+        return None
+    shape, known = tuple(points.shape), points.dtype == durations.dtype and points.dtype in _DTYPES
+    if not (
+        known and len(shape) > 1 and durations.shape == (*shape[:-2], shape[-2] - 1) and durations.numel() * shape[-1]
+    ):
+        return None
+    *batch, count, dims = shape
+    size, places = math.prod(batch), (0, 1, 2 * count - 2, 2 * count - 1)
+    knots, spans, times = np.empty((size, count, dims)), np.empty((size, count - 1)), np.empty((size, count))
+    flat, rows = np.asarray(points.numpy(), float).ravel(), np.asarray(durations.numpy(), float, "C").reshape(size, -1)
+    if not kernels.take(least_share, flat, rows, knots.ravel(), spans, times):
+        return None
+    curve, given = np.empty((size, count - 1, 6, dims)), np.zeros((size, 4, dims))
+    kernels.solve(*_system(points, places), knots, spans, given, curve)
+    arrays = curve, spans, knots, given, times
+    return tuple([torch.from_numpy(x if len(batch) == 1 else x.reshape(*batch, *x.shape[1:])) for x in arrays])
+
+
+class PlainPath:
+    """The arrays of a path that needs no gradient. Small calls are mostly overhead, which this skips."""
+
+    def __init__(self, coefficients: Tensor, durations: Tensor, times: Tensor, dtype: torch.dtype) -> None:
+        self.batch, self.dtype = tuple(times.shape[:-1]), _DTYPES[dtype]
+        self.coefficients, self.durations, self.times = _arrays(times.shape[:-1], coefficients, durations, times)
+
+    def evaluate(self, t: Tensor | float, order: int, grace: float) -> Tensor | None:
+        """As `evaluate`, for one number, one row of times, or one row a path. None for other times, or bad ones."""
+        times = np.asarray(t if isinstance(t, float) else t.numpy(), np.float64, order="C")
+        shape = times.shape
+        if len(shape) > 1 and shape[:-1] != self.batch:
+            return None
+        times = times.reshape(len(self.times) if len(shape) > 1 else 1, shape[-1] if shape else 1)
+        dims = self.coefficients.shape[3]
+        out = np.empty((len(self.times), times.shape[1], dims), self.dtype)
+        finite = kernels.evaluate(order, grace, np.empty(times.shape[1]), self.coefficients, self.times, times, out)
+        return torch.from_numpy(out.reshape(*self.batch, *shape[-1:], dims)) if finite else None
+
+    def jerk_cost(self) -> Tensor:
+        out = np.empty(len(self.durations))
+        kernels.jerk_cost(self.coefficients, self.durations, out)
+        return torch.from_numpy(out.reshape(self.batch).astype(self.dtype, copy=False))
 
 
 def _kernels_apply(tensor: Tensor) -> bool:
@@ -62,8 +123,8 @@ def _kernels_apply(tensor: Tensor) -> bool:
 
 
 def _tracked(*tensors: Tensor) -> bool:
-    """Whether torch has to see the call. Going through an operator takes as long as solving a small path."""
-    return torch.compiler.is_compiling() or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
+    """Whether torch has to see the call."""
+    return torch.compiler.is_compiling() or (torch.is_grad_enabled() and any(map(_requires_grad, tensors)))
 
 
 def _operator(outputs: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -101,14 +162,14 @@ def _new_gradients(first: Tensor, second: Tensor, third: Tensor, *_: Any) -> Gra
 @_operator(_new_coefficients)
 def _solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
     out = _new_coefficients(points, durations, given, places)
-    kernels.solve(np.array(places, np.int64), *_arrays(durations.shape[:-1], points, durations, given, out))
+    kernels.solve(*_system(points, places), *_arrays(durations.shape[:-1], points, durations, given, out))
     return out
 
 
 @_operator(_new_samples)
 def _evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
     out = _new_samples(coefficients, times, t, order, grace, dtype)
-    kernels.evaluate(order, grace, *_arrays(t.shape[:-1], coefficients, times, t, out))
+    kernels.evaluate(order, grace, np.empty(t.shape[-1]), *_arrays(t.shape[:-1], coefficients, times, t, out))
     return out
 
 
@@ -125,7 +186,7 @@ def _solve_backward(
 ) -> Gradients:
     out = _new_gradients(points, durations, given)
     kernels.solve_backward(
-        np.array(places, np.int64), *_arrays(durations.shape[:-1], durations, coefficients, grad, *out)
+        *_system(points, places), *_arrays(durations.shape[:-1], durations, coefficients, grad, *out)
     )
     return out
 
@@ -135,7 +196,8 @@ def _evaluate_backward(
     coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, grad: Tensor
 ) -> Gradients:
     out = _new_gradients(coefficients, times, t)
-    kernels.evaluate_backward(order, grace, *_arrays(t.shape[:-1], coefficients, times, t, grad, *out))
+    work = np.empty((2 + grad.shape[-1], t.shape[-1]))
+    kernels.evaluate_backward(order, grace, work, *_arrays(t.shape[:-1], coefficients, times, t, grad, *out))
     return out
 
 
@@ -149,22 +211,35 @@ def _save_evaluate(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.order, ctx.grace, ctx.dtype = inputs[3:]
 
 
-def _differentiate_solve(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate_solve(backward: Callable[..., Gradients], ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     *inputs, coefficients = ctx.saved_tensors
     if _backward_kernels_apply(grad):
-        return *_ops.solve_backward(*inputs, ctx.places, coefficients, grad), None
+        return *backward(*inputs, ctx.places, coefficients, grad), None
     return *_backward_by_definition(partial(spline.solve, places=ctx.places), grad, *inputs), None
 
 
-def _differentiate_evaluate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate_evaluate(backward: Callable[..., Gradients], ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if _backward_kernels_apply(grad):
-        return *_ops.evaluate_backward(*ctx.saved_tensors, ctx.order, ctx.grace, grad), None, None, None
+        return *backward(*ctx.saved_tensors, ctx.order, ctx.grace, grad), None, None, None
     definition = partial(spline.evaluate, order=ctx.order, grace=ctx.grace, dtype=ctx.dtype)
     return *_backward_by_definition(definition, grad, *ctx.saved_tensors), None, None, None
 
 
-library.register_autograd("viatorch::solve", _differentiate_solve, setup_context=_save_solve)
-library.register_autograd("viatorch::evaluate", _differentiate_evaluate, setup_context=_save_evaluate)
+def _with_gradient(function: Any, backward: Any, save: Any, differentiate: Any) -> Any:
+    """Give an operator its gradient. Returns the same as an autograd function, which eager mode calls far quicker."""
+    name, as_operator = f"viatorch::{function.__name__[1:]}", getattr(_ops, backward.__name__[1:])
+    library.register_autograd(name, partial(differentiate, as_operator), setup_context=save)
+
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        save(ctx, inputs, output := function(*inputs))
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(partial(differentiate, backward))}
+    return type(function.__name__[1:].title(), (torch.autograd.Function,), methods)
+
+
+_Solve = _with_gradient(_solve, _solve_backward, _save_solve, _differentiate_solve)
+_Evaluate = _with_gradient(_evaluate, _evaluate_backward, _save_evaluate, _differentiate_evaluate)
 
 
 def _backward_kernels_apply(grad: Tensor) -> bool:
@@ -181,6 +256,19 @@ def _backward_by_definition(
         wanted = [view for view in views if view.requires_grad]
         grads = iter(torch.autograd.grad(definition(*views), wanted, grad, create_graph=create_graph))
     return tuple(next(grads) if view.requires_grad else None for view in views)
+
+
+def _system(points: Tensor, places: Sequence[int]) -> tuple[np.ndarray, ...]:
+    """The rows of the given values, and the solver's scratch."""
+    count, dims = points.shape[-2:]
+    return _rows(count, tuple(places)), np.empty((5, count, dims)), np.empty((count, 4))
+
+
+@lru_cache(8)
+def _rows(count: int, places: tuple[int, ...]) -> np.ndarray:
+    rows = np.full(2 * count, -1)
+    rows[list(places)] = range(len(places))
+    return rows.reshape(count, 2)
 
 
 def _arrays(batch: torch.Size, *tensors: Tensor) -> list[np.ndarray]:
