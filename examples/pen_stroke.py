@@ -19,7 +19,7 @@ def record() -> tuple[np.ndarray, np.ndarray]:
 def main(picture: Path) -> float:
     """Returns the number of samples for each via-point, at a tolerance of 1.5 pixels."""
     t, x = record()
-    fitted = fit_via_points(t, x, tolerance=1.5)
+    fitted = fit_via_points(t, x, tolerance=1.5, ends="rest")
     retimed = MinimumJerk().plan(fitted.points, optimize_timing(fitted.points, fitted.duration))
     limited = retimed.within(velocity=200)
 

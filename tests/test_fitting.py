@@ -278,10 +278,11 @@ def test_the_benchmark_reads_columns_by_name(tmp_path, capsys):
     assert first.split()[1:4] == ["50", "0", str(len(fit_via_points(t, x, 2).points))] and "header" in second
 
 
-def test_a_long_float32_recording_does_not_drift():
+@pytest.mark.parametrize("ends", ["free", "rest"])
+def test_a_long_float32_recording_does_not_drift(ends):
     t, x = (array.astype(np.float32) for array in stroke(count=10_000))
-    path = fit_via_points(t, x, 2)
-    assert worst_distance(path, t, x) <= 2 and len(path.points) < len(t) / 10
+    path = fit_via_points(t, x, 2, ends)
+    assert worst_distance(path, t, x) <= 2 and len(path.points) < len(t) / 25 and path.points.dtype == torch.float32
 
 
 def test_lists_tensors_and_clock_times_are_accepted():

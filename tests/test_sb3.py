@@ -13,7 +13,10 @@ from viatorch.envs import ViaPointAction
 
 sb3 = pytest.importorskip("stable_baselines3")
 buffers = pytest.importorskip("viatorch.envs.sb3")
-SMALL = {"buffer_size": 400, "policy_kwargs": {"net_arch": [16]}, "seed": 0, "device": "cpu"}
+
+
+def small():
+    return {"buffer_size": 400, "policy_kwargs": {"net_arch": [16]}, "seed": 0, "device": "cpu"}
 
 
 class Slide(gym.Env):
@@ -47,23 +50,22 @@ def slide(**options):
 @pytest.mark.parametrize("name", ["DiscountBuffer", "DictDiscountBuffer", "HerDiscountBuffer"])
 def test_each_sample_carries_the_discount_of_its_own_action(name):
     flatten = name == "DiscountBuffer"
-    envs = sb3.common.vec_env.DummyVecEnv([lambda: ViaPointAction(Slide(), gamma=0.9, flatten=flatten)] * 2)
-    if name == "HerDiscountBuffer":  # it samples only from episodes that have ended
-        envs = sb3.common.vec_env.DummyVecEnv([slide] * 2)
+    envs = sb3.common.vec_env.DummyVecEnv([lambda: slide(flatten=flatten)] * 2)
     policy = "MlpPolicy" if flatten else "MultiInputPolicy"
-    model = sb3.SAC(policy, envs, replay_buffer_class=getattr(buffers, name), learning_starts=50, **SMALL).learn(54)
+    model = sb3.SAC(policy, envs, replay_buffer_class=getattr(buffers, name), learning_starts=50, **small()).learn(54)
     batch = model.replay_buffer.sample(64)
     steps, wanted = (batch.discounts.log() / math.log(0.9)).round(), (5.5 + 4.5 * batch.actions[:, 1:]).round()
-    assert batch.actions.shape == (64, 2) and (steps <= wanted).all()  # an episode's end cuts an action short
-    assert (steps == wanted).float().mean() > (0.7 if name == "HerDiscountBuffer" else 0.99)
+    assert batch.actions.shape == (64, 2) and (steps <= wanted).all()
+    assert (steps == wanted).float().mean() > 0.7  # an episode's end cuts an action short
 
 
-def test_sac_learns_the_value_that_the_wrappers_discount_gives():
+@pytest.mark.parametrize(("learner", "own"), [(sb3.SAC, {"ent_coef": 1e-9}), (sb3.TD3, {"policy_delay": 1})])
+def test_the_critic_learns_the_value_that_the_wrappers_discount_gives(learner, own):
     """1 a step for ever, at 0.8 a step, is worth 5 however the steps are grouped."""
     still = gym.wrappers.TransformObservation(Slide(), lambda _: np.zeros(1, "f"), Slide.action_space)
     env = ViaPointAction(gym.wrappers.TransformReward(still, lambda _: 1), gamma=0.8)
-    options = {"learning_rate": 0.03, "ent_coef": 1e-9, "tau": 0.5, "batch_size": 32}
-    model = sb3.SAC("MlpPolicy", env, replay_buffer_class=buffers.DiscountBuffer, **options, **SMALL).learn(200)
+    options = {"learning_rate": 0.03, "tau": 0.5, "batch_size": 32} | own
+    model = learner("MlpPolicy", env, replay_buffer_class=buffers.DiscountBuffer, **options, **small()).learn(200)
     batch = model.replay_buffer.sample(50)
     assert model.critic(batch.observations, batch.actions)[0].detach().numpy() == pytest.approx(5, abs=0.5)
 
@@ -74,7 +76,7 @@ def test_sac_learns_the_value_that_the_wrappers_discount_gives():
 )
 def test_a_buffer_that_does_not_suit_the_wrapper_says_so(options, policy, message):
     with pytest.raises(ValueError, match=message):
-        sb3.SAC(policy, slide(**options), replay_buffer_class=buffers.DiscountBuffer, **SMALL).learn(1)
+        sb3.SAC(policy, slide(**options), replay_buffer_class=buffers.DiscountBuffer, **small()).learn(1)
 
 
 def test_a_new_goal_gets_the_reward_that_the_whole_action_would_have_earned():
@@ -90,7 +92,7 @@ def test_a_new_goal_gets_the_reward_that_the_whole_action_would_have_earned():
 @pytest.mark.filterwarnings("ignore")
 def test_sb3s_own_checker_and_hindsight_replay_accept_a_goal_environment():
     pytest.importorskip("stable_baselines3.common.env_checker").check_env(slide())
-    model = sb3.SAC("MultiInputPolicy", slide(), replay_buffer_class=sb3.HerReplayBuffer, learning_starts=30, **SMALL)
+    model = sb3.SAC("MultiInputPolicy", slide(), replay_buffer_class=sb3.HerReplayBuffer, learning_starts=30, **small())
     assert model.learn(32).replay_buffer.sample(8).observations["planner"].shape == (8, 1)
 
 

@@ -16,11 +16,14 @@ from stable_baselines3.her import HerReplayBuffer
 class DiscountBuffer(ReplayBuffer):
     """For a Box of observations. The discount is kept as one more column of the action, so it is sampled with it."""
 
-    def __init__(self, size: int, observation_space: Any, action_space: Any, *args: Any, **options: Any) -> None:
-        if isinstance(observation_space, spaces.Dict) and not isinstance(self, DictReplayBuffer):
-            raise ValueError("a Dict of observations needs DictDiscountBuffer or HerDiscountBuffer")
+    def __init__(self, buffer_size: int, observation_space: Any, action_space: Any, *args: Any, **options: Any) -> None:
+        if isinstance(observation_space, spaces.Dict) != isinstance(self, DictReplayBuffer):
+            raise ValueError(
+                "DiscountBuffer goes with flat observations, and DictDiscountBuffer and HerDiscountBuffer with a Dict, "
+                f"from ViaPointAction(flatten=False): not {type(self).__name__} with {observation_space}"
+            )
         wider = spaces.Box(-np.inf, np.inf, (spaces.flatdim(action_space) + 1,))
-        super().__init__(size, observation_space, wider, *args, **options)
+        super().__init__(buffer_size, observation_space, wider, *args, **options)
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
         discounts = [info.get("discount", 1) for info in infos]
