@@ -96,10 +96,10 @@ def test_skipping_negligible_units_stays_within_1e_6_near_and_far():
     net.update(xs, np.sin(3 * xs[:, 1]) * 5)
     net.sort_units()
     queries = torch.tensor(rng.normal(size=(300, 4)) * np.geomspace(0.3, 300, 300)[:, None])
-    output = net.compiled("output")
+    evaluate = net.compiled("evaluate")
     assert net.num_units > 2000
-    np.testing.assert_allclose([output(x, 0, 0.0) for x in queries], net(queries).detach()[:, 0], atol=1e-6, rtol=0)
-    assert max(net.live) < net.num_units / 16 / 4  # the far ones really were skipped
+    np.testing.assert_allclose([evaluate(x, np.zeros(1)) for x in queries], net(queries).detach(), atol=1e-6, rtol=0)
+    assert max(net.index.live) < net.num_units / 16 / 4  # the far ones really were skipped
 
 
 def test_the_eager_rule_matches_the_compiled_one():

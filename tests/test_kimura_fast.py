@@ -62,7 +62,8 @@ def test_the_batched_forward_agrees_with_the_rules():
     for state, actions, value in zip(states, *learner(states), strict=True):
         learner.control(state, action)
         learner.features.encode(state, code)
-        assert [*action.tolist(), learner.value(code)] == pytest.approx([*actions.tolist(), value.item()])
+        estimate = learner._value(code, learner._products(code))
+        assert [*action.tolist(), estimate] == pytest.approx([*actions.tolist(), value.item()])
 
 
 def test_forward_has_the_gradients_of_finite_differences():

@@ -98,7 +98,7 @@ def test_a_new_unit_inherits_the_models_until_the_network_is_at_its_limit():
 def test_replay_draws_every_kept_row_evenly_and_no_other(kept, rows):
     memory = ReplayMemory(10, 1, 1)
     for _ in range(kept):
-        memory.keep()
+        memory.keep(0.0, 1.0)
     assert memory.head() == kept % 10
     assert np.bincount([memory.draw() for _ in range(50 * rows)]) == pytest.approx([50] * rows, abs=2)
 
@@ -107,7 +107,7 @@ class Draws:
     """A generator whose uniform noise is always this share of its largest size."""
 
     def __init__(self, share):
-        self.random = lambda: (share + 1) / 2
+        self.uniform = lambda low, high: share
 
 
 def one_unit(gain=0.0, curvature=0.0, **options):
@@ -211,7 +211,8 @@ def test_forward_gives_what_the_rules_use_and_is_differentiable():
     for state, wanted, value in zip(states, *learner(states), strict=True):
         learner.choose(state, -limit, limit, None, action)
         torch.testing.assert_close(action, wanted, atol=1e-3, rtol=0)
-        assert learner.value(learner.features(state)[0]) == pytest.approx(value.item(), abs=1e-3)
+        code = learner.features(state)[0]
+        assert learner._value(code, learner._products(code)) == pytest.approx(value.item(), abs=1e-3)
     assert torch.autograd.gradcheck(learner, states[:2].clone().requires_grad_())
 
 

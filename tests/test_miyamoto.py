@@ -153,7 +153,7 @@ def test_a_decision_is_judged_by_eq_14_or_eq_12(name, td):
     for reward in 1.0, 2.0, 3.0:
         agent.act(state, Draws(0.0, 0.0))
         agent.learn(state, Outcome(reward), False)
-    assert agent.notes[:2].tolist() == pytest.approx([1, td])
+    assert [*agent.noted().values()][:2] == pytest.approx([1, td])
 
 
 def test_the_fixed_interval_learner_reaches_its_velocity_in_one_sample():

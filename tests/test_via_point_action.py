@@ -137,7 +137,7 @@ def test_a_segment_never_outruns_its_buffers():
         env = wrapped(dt=dt, min_duration=shortest * dt, max_duration=longest * dt)
         for duration, wanted in (-1e308, shortest), (1e308, longest):
             assert abs(env.step([0, duration])[4]["plant_steps"] - wanted) <= 0.5
-            assert env._planner.clock[1] <= len(env._planner.samples)
+            assert env._planner.length <= len(env._planner.samples)
 
 
 def test_an_action_outside_the_space_is_clipped_and_reported():

@@ -2,13 +2,45 @@
 
 from typing import Any
 
-# By class: the buffers that packed several numbers, and the names that those have now.
-_UNPACKED: dict[str, dict[str, tuple[str, ...]]] = {}
+# By class: each buffer that has another name now, or that packed several numbers, which have these names.
+_RENAMED = {
+    "Agent": {"notes": ["notes_count", "notes_td", "notes_noise"]},
+    "ActorCriticAgent": {"follows": ["just_updated"], "sums": ["start_value", "earned.total", "earned.discount"]},
+    "FixedIntervalAgent": {"remaining": ["clock.remaining"]},
+    "BoxAgent": {"remaining": ["clock.remaining"], "box": ["box", "decided_in"]},
+    "QLearningAgent": {"sums": ["earned.total", "earned.discount"]},
+    "FastKimuraAgent": {"remaining": ["clock.remaining"]},
+    "ModelBasedAgent": {"counts": ["samples", "over", "trials", "search_seed"]},
+    "Planner": {"clock": ["played", "length"]},
+    "BoxCritic": {"event": ["samples", "series", "earned"]},
+    "LocalLinearGaussian": {"lazy": ["decay", "credit"]},
+    "BoxActorCritic": {"bounds": ["least_value", "greatest_value"]},
+    "ReplayMemory": {"counts": ["stored", "drawn"]},
+}
 
 
 def migrate(module: Any, state: dict[str, Any], prefix: str) -> None:
     """Rewrite `state` in place. One of today's format stays as it is."""
-    for cls in type(module).__mro__:
-        for old, names in _UNPACKED.get(cls.__name__, {}).items() if getattr(cls, "is_builtin", False) else ():
-            if prefix + old in state and state[prefix + old].shape == (len(names),):
-                state.update(zip((prefix + name for name in names), state.pop(prefix + old), strict=True))
+    classes = [cls.__name__ for cls in type(module).__mro__ if getattr(cls, "is_builtin", False)]
+    if "ReplayActorCritic" in classes and prefix + "memory.counts" in state:
+        _migrate_replay(module, state, prefix, "BoxActorCritic" in classes)
+    if "LocalLinearGaussian" in classes and prefix + "lazy" in state:
+        state[prefix + "gains"] = state[prefix + "gains"].reshape(module.out_features, -1)
+    for old, names in (item for cls in classes for item in _RENAMED.get(cls, {}).items()):
+        if prefix + old in state and state[prefix + old].shape == (len(names),):
+            state.update(zip((prefix + name for name in names), state.pop(prefix + old), strict=True))
+    for name in module._scalars:
+        if prefix + name in state and state[prefix + name].shape == (1,):
+            state[prefix + name] = state[prefix + name][0]
+
+
+def _migrate_replay(module: Any, state: dict[str, Any], prefix: str, on_boxes: bool) -> None:
+    """The decision under way kept its sums in the memory. Fixed limits, on values or on actions, were not stored."""
+    memory = prefix + "memory."
+    head = int(state[memory + "counts"][0]) % len(state[memory + "rewards"])
+    state[prefix + "earned.total"] = state[memory + "rewards"][head]
+    state[prefix + "earned.discount"] = state[memory + "discounts"][head]
+    if on_boxes:
+        state[memory + "lows"], state[memory + "highs"] = state[memory + "lows"] - 1, state[memory + "highs"] + 1
+    else:
+        state.update({prefix + name: module._buffers[name].clone() for name in ("least_value", "greatest_value")})

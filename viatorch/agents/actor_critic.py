@@ -4,12 +4,11 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from viatorch.agents.agent import Agent
-from viatorch.jit import rule
+from viatorch.agents.agent import Agent, State
+from viatorch.jit import Constant, Scalar, rule
 from viatorch.learners import PerturbedActor, TDCritic
+from viatorch.learners.counters import DiscountedSum
 from viatorch.plants import Outcome, PlantSpec
-
-VALUE, RETURN, DISCOUNT = range(3)
 
 
 class ActorCriticAgent(Agent):
@@ -31,18 +30,17 @@ class ActorCriticAgent(Agent):
             raise ValueError(f"velocity_features should be {plant.actions} of 0 to {features - 1}, or null")
         self.critic, self.actor = critic, actor
         self.critic_each_sample, self.reward_scale = critic_each_sample, reward_scale
-        self.velocity_features = nn.Buffer(torch.tensor(velocity_features or [], dtype=torch.long), persistent=False)
+        measured = torch.tensor(velocity_features or [], dtype=torch.long)
+        self.velocity_features = Constant(measured, below=features, persistent=False)
         self.decided_at = nn.Buffer(self.action.new_zeros(features))
         self.previous = nn.Buffer(self.action.new_zeros(features))  # where the critic last learned
-        self.follows = nn.Buffer(
-            torch.zeros(1, dtype=torch.bool)
-        )  # whether the actors have just learned their way here
-        self.sums = nn.Buffer(self.action.new_zeros(3))  # the terms of eq. 12
+        self.just_updated = Scalar(False)  # whether the actors have just learned their way here
+        self.start_value, self.earned = Scalar(0.0), DiscountedSum(critic.gamma)  # the terms of eq. 12
 
     @rule
     def forget_episode(self) -> None:
         self.critic.reset()
-        self.follows[0] = False
+        self.just_updated = False
 
     @rule
     def due(self) -> bool:
@@ -50,17 +48,17 @@ class ActorCriticAgent(Agent):
         raise NotImplementedError
 
     @rule
-    def decide(self, state: Tensor, rng: Generator | None) -> None:
+    def decide(self, state: State, rng: Generator | None) -> None:
         """Fill `self.actor.choice`."""
-        self.decided_at.copy_(state)
-        self.previous.copy_(state)
+        self.previous.copy_(self.decided_at.copy_(state))
         if rng is None:
             self.actor.act(state, None, 0.0, False)
         else:
-            self.actor.act(state, rng, self.critic.shortfall(state), bool(self.follows[0]))  # eq. 21
-            self.follows[0] = False
+            self.actor.act(state, rng, self.critic.shortfall(state), self.just_updated)  # eq. 21
+            self.just_updated = False
             if self.critic_each_sample:
-                self.sums[VALUE], self.sums[RETURN], self.sums[DISCOUNT] = self.critic.value(state), 0.0, 1.0
+                self.start_value = self.critic.value(state)
+                self.earned.reset()
 
     @rule
     def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
@@ -71,14 +69,12 @@ class ActorCriticAgent(Agent):
         td = self.critic.update(self.previous, reward, state, outcome.terminated)  # eq. 14, or eq. 3 each sample
         if self.critic_each_sample:
             self.previous.copy_(state)
-            self.sums[RETURN] += float(self.sums[DISCOUNT]) * reward
-            self.sums[DISCOUNT] *= 0.0 if outcome.terminated else self.critic.gamma
+            self.earned.add(reward, outcome.terminated)
             if not ended:
                 return
-            ahead = float(self.sums[DISCOUNT]) * self.critic.value(state)
-            td = float(self.sums[RETURN]) + ahead - float(self.sums[VALUE])  # eq. 12
+            td = self.earned.total + self.earned.discount * self.critic.value(state) - self.start_value  # eq. 12
         self.actor.update(self.decided_at, td, state, over)
-        self.follows[0] = not over
+        self.just_updated = not over
         self.note(td, float(self.actor.perturbation[0]))
 
     @rule

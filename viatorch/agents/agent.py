@@ -1,13 +1,18 @@
 """What every agent is."""
 
+from typing import Annotated
+
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
 from viatorch.agents.controller import Controller, Engine
-from viatorch.jit import Compilable, is_vector, rule, wrap
+from viatorch.checks import Finite
+from viatorch.jit import OUT, Compilable, Constant, Scalar, is_vector, rule, wrap_
 from viatorch.layers.agsbf import AGSBF
 from viatorch.plants import Outcome, PlantSpec
+
+State = Annotated[Tensor, "plant.features"]
 
 
 class Agent(Compilable):
@@ -20,6 +25,7 @@ class Agent(Compilable):
     buffer, so that a run can be saved after any sample.
     """
 
+    mark_size = 2
     compiles = True  # false for an agent whose methods are any torch code: it always runs eagerly
     experience: tuple[str, ...] = ()  # the prefixes of the state dict that only learning needs, such as a replay memory
 
@@ -27,8 +33,8 @@ class Agent(Compilable):
         super().__init__()
         self.plant = plant
         self.action = nn.Buffer(torch.zeros(plant.actions, dtype=torch.float64))
-        self.notes = nn.Buffer(self.action.new_zeros(3))  # updates, and the sums of their TD errors and noise
-        self.period = nn.Buffer(self.action.new_tensor(plant.period), persistent=False)
+        self.notes_count, self.notes_td, self.notes_noise = Scalar(0.0), Scalar(0.0), Scalar(0.0)
+        self.period = Constant(self.action.new_tensor(plant.period), persistent=False)
         self.wrapped = nn.Buffer(self.action.new_zeros(plant.features), persistent=False)
 
     @rule
@@ -36,31 +42,31 @@ class Agent(Compilable):
         """An episode is about to start."""
 
     @rule
-    def observe(self, state: Tensor) -> None:
+    def observe(self, state: State) -> None:
         """Work on a new state that `act` and `learn` both need."""
 
     @rule
-    def act(self, state: Tensor, rng: Generator | None) -> bool:
+    def act(self, state: State, rng: Generator | None) -> bool:
         """Fill `self.action` for the next sample. Returns whether that took a new decision."""
         raise NotImplementedError("an agent needs a @rule act(self, state, rng)")
 
     @rule
-    def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
+    def learn(self, state: State, outcome: Annotated[Outcome, Finite], over: bool) -> None:
         """The sample led to `state`. `over` says that the episode has ended, for whatever reason."""
 
     @rule
-    def note(self, td: float, noise: float) -> None:
-        """Add one update to the curves of TD error and noise size."""
-        self.notes[0] += 1
-        self.notes[1] += abs(td)
-        self.notes[2] += abs(noise)
+    def note(self, td: float, noise: float, count: int = 1) -> None:
+        """Add updates, with these means, to the curves of TD error and noise size."""
+        self.notes_count += count
+        self.notes_td += count * abs(td)
+        self.notes_noise += count * abs(noise)
 
     def noted(self) -> dict[str, float]:
         """The count of `note`s so far, and their sums."""
-        return dict(zip(("updates", "td_error", "noise"), self.notes.tolist(), strict=True))
+        return {"updates": self.notes_count, "td_error": self.notes_td, "noise": self.notes_noise}
 
     @rule
-    def mark(self, marks: Tensor) -> None:
+    def mark(self, marks: Annotated[Tensor, "mark_size", OUT]) -> None:
         """Write two numbers about the last decision, for the figures: a tentative via-point's delay and position."""
 
     @rule
@@ -95,14 +101,11 @@ class Agent(Compilable):
                 raise ValueError(f"{part} has size {size}, where this agent and plant need {right}")
 
     @rule
-    def respond(self, state: Tensor) -> None:
+    def respond(self, state: State) -> None:
         """One noise-free sample on a state from outside, whose angles need not be wrapped."""
         if not is_vector(state, len(self.wrapped)):
             raise ValueError("state is not finite")
-        for i in range(len(state)):
-            period = float(self.period[i])
-            self.wrapped[i] = wrap(float(state[i]), period) if period > 0 else float(state[i])
-        self.observe(self.wrapped)
+        self.observe(wrap_(self.wrapped.copy_(state), self.period))
         self.act(self.wrapped, None)
 
     def controller(self, engine: Engine = "compiled") -> Controller:

@@ -1,13 +1,13 @@
 """The conventional actor-critic that Miyamoto et al. 2004 compare with, in section 3.3."""
 
-import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 
 from viatorch.agents.actor_critic import ActorCriticAgent
 from viatorch.checks import Count, Positive, Whole, checked
-from viatorch.jit import rule
+from viatorch.jit import gather, rule
 from viatorch.learners import PerturbedActor, TDCritic
+from viatorch.learners.counters import Countdown
 from viatorch.plants import PlantSpec
 
 
@@ -33,26 +33,24 @@ class FixedIntervalAgent(ActorCriticAgent):
     ) -> None:
         super().__init__(plant, critic, actor, velocity_features, False, reward_scale)
         self.require_sizes(actor=(len(actor.choice), plant.actions))
-        self.interval, self.dt = interval, plant.dt
-        self.remaining = nn.Buffer(torch.zeros(1, dtype=torch.long))
+        self.clock, self.dt = Countdown(interval), plant.dt
 
     @rule
     def reset(self) -> None:
         self.forget_episode()
-        self.remaining[0] = 0
+        self.clock.expire()
 
     @rule
     def due(self) -> bool:
-        return int(self.remaining[0]) == 0
+        return self.clock.due()
 
     @rule
     def act(self, state: Tensor, rng: Generator | None) -> bool:
-        due = self.due()
+        due = self.clock.tick()
         if due:
             self.decide(state, rng)
-            self.remaining[0] = self.interval
-        self.remaining[0] -= 1
-        self.action.copy_(self.actor.choice)
-        for i in range(len(self.velocity_features)):
-            self.action[i] = (float(self.action[i]) - float(state[int(self.velocity_features[i])])) / self.dt
+        if len(self.velocity_features):  # (choice - velocity) / dt
+            gather(state, self.velocity_features, self.action).sub_(self.actor.choice).div_(-self.dt)
+        else:
+            self.action.copy_(self.actor.choice)
         return due

@@ -3,7 +3,7 @@
 from numpy.random import Generator
 from torch import Tensor
 
-from viatorch.agents.box_agent import DECIDED, NOW, BoxAgent
+from viatorch.agents.box_agent import BoxAgent
 from viatorch.checks import Count, checked
 from viatorch.jit import rule
 from viatorch.layers.box_grid import BoxGrid
@@ -27,13 +27,13 @@ class KimuraAgent(BoxAgent):
         super().__init__(plant, grid, timeout)
         self.require_sizes(controllers=(controllers.out_features, plant.actions))
         for name, part in ("critic", critic), ("controllers", controllers):
-            if part.grid.counts.tolist() != grid.counts.tolist():
+            if part.grid.boxes != grid.boxes:
                 raise ValueError(f"{name} should have the agent's own grid")
         self.critic, self.controllers = critic, controllers
 
     @rule
     def reset(self) -> None:
-        self.remaining[0] = 0
+        self.clock.expire()
         self.critic.reset()
         self.controllers.reset()
 
@@ -41,14 +41,14 @@ class KimuraAgent(BoxAgent):
     def act(self, state: Tensor, rng: Generator | None) -> bool:
         due = self.tick()
         if due:
-            self.controllers.draw(int(self.box[NOW]), rng)
-        self.controllers.control(self.local, self.action)
+            self.controllers.draw(self.box, rng)
+        self.action.copy_(self.controllers.control(self.local))
         return due
 
     @rule
     def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
         self.critic.collect(outcome.reward)
-        if over or self.due():
-            td, discount = self.critic.finish(int(self.box[DECIDED]), int(self.box[NOW]), outcome.terminated)
+        if over or self.clock.due():
+            td, discount = self.critic.finish(self.decided_in, self.box, outcome.terminated)
             self.controllers.update(td, discount)
             self.note(td, self.controllers.sigma)

@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from viatorch.agents.agent import Agent
 from viatorch.checks import Count, checked
-from viatorch.jit import rule
+from viatorch.jit import Constant, rule
 from viatorch.learners import BoxActorCritic
+from viatorch.learners.counters import Countdown
 from viatorch.plants import Outcome, PlantSpec
 
 
@@ -19,32 +20,27 @@ class FastKimuraAgent(Agent):
         super().__init__(plant)
         self.require_sizes(features=(learner.features.in_features, plant.features))
         self.require_sizes(learner=(learner.actions, plant.actions))
-        self.learner, self.hold = learner, hold
+        self.learner, self.clock = learner, Countdown(hold)
         low, high = self.action.new_tensor([plant.action_low, plant.action_high])
-        self.middle, self.half_range = nn.Buffer((low + high) / 2), nn.Buffer((high - low) / 2)
+        self.middle, self.half_range = Constant((low + high) / 2), Constant((high - low) / 2)
         self.choice = nn.Buffer(torch.zeros_like(low))  # on the learner's scale, from -1 to 1
-        self.remaining = nn.Buffer(torch.zeros(1, dtype=torch.long))
 
     @rule
     def reset(self) -> None:
-        self.remaining[0] = 0
+        self.clock.expire()
 
     @rule
     def act(self, state: Tensor, rng: Generator | None) -> bool:
-        due = rng is None or int(self.remaining[0]) == 0
+        due = rng is None or self.clock.tick()
         if rng is None:
             self.learner.control(state, self.choice)
-        else:
-            if due:
-                self.learner.choose(state, rng, self.choice)
-                self.remaining[0] = self.hold
-            self.remaining[0] -= 1
-        for i in range(len(self.action)):
-            self.action[i] = float(self.middle[i]) + float(self.half_range[i]) * float(self.choice[i])
+        elif due:
+            self.learner.choose(state, rng, self.choice)
+        self.action.copy_(self.middle).addcmul_(self.half_range, self.choice)
         return due
 
     @rule
     def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
         self.learner.earn(outcome.reward)
-        if over or int(self.remaining[0]) == 0:
+        if over or self.clock.due():
             self.note(self.learner.update(state, outcome.terminated), self.learner.sigma)

@@ -4,20 +4,18 @@ import copy
 from typing import Annotated
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor, nn
 
 from viatorch.agents.agent import Agent
 from viatorch.checks import Count, NonNegative, checked
-from viatorch.jit import clip, rule
+from viatorch.jit import Scalar, clip, rule, unpack
 from viatorch.kernels import quintic
 from viatorch.learners import ChainOptimizer, QuadraticModel, ViaPointChain
 from viatorch.motion.planner import ACCELERATION, VELOCITY, Planner
 from viatorch.plants import Outcome, PlantSpec
 
-SAMPLES, OVER, TRIALS, SEED = range(4)  # of the trial under way; the trials learned from; the next search's seed
 SAME_START = 0.02  # of each feature's range
 
 
@@ -54,46 +52,45 @@ class ModelBasedAgent(Agent):
         self.states = nn.Buffer(self.action.new_zeros(longest_trial + 1, features))
         self.actions = nn.Buffer(self.action.new_zeros(longest_trial, actions))
         self.start = nn.Buffer(self.action.new_zeros(features))
-        self.counts = nn.Buffer(torch.zeros(4, dtype=torch.long))
+        self.samples, self.over = Scalar(0, below=longest_trial + 1), Scalar(False)  # of the trial under way
+        self.trials, self.search_seed = Scalar(0, below=2**62), Scalar(0, below=2**53)
 
     @rule
     def reset(self) -> None:
         self.chain.reset()
         self.planner.reset()
-        self.counts[SAMPLES] = 0
+        self.samples = 0
 
     @rule
     def act(self, state: Tensor, rng: Generator | None) -> bool:
         planner, due = self.planner, self.planner.arrived()
-        if rng is not None and self.counts[SAMPLES] == 0:
+        if rng is not None and self.samples == 0:
             self.states[0].copy_(state)
-            self.counts[SEED] = int(rng.random() * 2**53)
+            self.search_seed = int(rng.random() * 2**53)
         if due:
             t = planner.begin(self.chain.choose(state, planner.motion[ACCELERATION]))
-            choice, n = self.chain.choice, planner.dimensions
-            for i in range(n):
+            for i in range(planner.dimensions):
+                extra, gain, acceleration = unpack(self.chain.choice[i :: planner.dimensions])
                 ramp = 0.0 if rng is None else self.noise * rng.standard_normal()
                 distance, velocity = quintic.ramp(float(planner.motion[VELOCITY, i]), 0.0, ramp, t)
-                planner.aim(
-                    i,
-                    distance + float(choice[i]),
-                    velocity + float(choice[n + i]),
-                    clip(float(choice[2 * n + i]) + ramp, float(planner.low[i]), float(planner.high[i])),
-                )
+                acceleration = clip(acceleration + ramp, float(planner.low[i]), float(planner.high[i]))
+                planner.aim(i, distance + extra, velocity + gain, acceleration)
         planner.advance(self.action)
         return due
 
     @rule
     def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
-        t = int(self.counts[SAMPLES])
+        t = self.samples
+        if t == len(self.actions):
+            raise ValueError("the trial has reached longest_trial: call upkeep whenever needs_upkeep")
         self.actions[t].copy_(self.action)
         self.states[t + 1].copy_(state)
-        self.counts[SAMPLES] = t if outcome.terminated else t + 1  # a crash does not follow the usual dynamics
-        self.counts[OVER] = over
+        self.samples = t if outcome.terminated else t + 1  # a crash does not follow the usual dynamics
+        self.over = over
 
     @rule
     def needs_upkeep(self) -> bool:
-        return int(self.counts[OVER]) > 0 or int(self.counts[SAMPLES]) == len(self.actions)
+        return self.over or self.samples == len(self.actions)
 
     def warm_up(self) -> None:
         twin = copy.deepcopy(self)
@@ -102,8 +99,8 @@ class ModelBasedAgent(Agent):
         twin.optimizer.optimize(twin.chain, twin.model, twin.start, np.random.default_rng(0))
 
     def upkeep(self) -> None:
-        samples, over, trials, seed = self.counts.tolist()
-        if not over:
+        samples, trials = self.samples, self.trials
+        if not self.over:
             raise ValueError(
                 f"this agent needs trials that end (see restart_after), but one has reached longest_trial={samples}"
             )
@@ -117,5 +114,5 @@ class ModelBasedAgent(Agent):
             )
         self.model.update(self.states[: samples + 1], self.actions[:samples])
         if (trials + 1).bit_count() == 1:
-            self.optimizer.optimize(self.chain, self.model, self.start, np.random.default_rng(seed))
-        self.counts[:SEED] = torch.tensor([0, 0, trials + 1])
+            self.optimizer.optimize(self.chain, self.model, self.start, np.random.default_rng(self.search_seed))
+        self.samples, self.over, self.trials = 0, False, trials + 1

@@ -2,17 +2,15 @@
 
 import itertools
 
-import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from viatorch.agents.box_agent import DECIDED, NOW, BoxAgent
+from viatorch.agents.box_agent import BoxAgent
 from viatorch.checks import Count, Fraction, NonNegative, checked
-from viatorch.jit import rule
+from viatorch.jit import Constant, Scalar, rule
 from viatorch.layers.box_grid import MAX_BOXES, BoxGrid
+from viatorch.learners.counters import DiscountedSum
 from viatorch.plants import Outcome, PlantSpec
-
-RETURN, DISCOUNT = range(2)
 
 
 class QLearningAgent(BoxAgent):
@@ -35,46 +33,35 @@ class QLearningAgent(BoxAgent):
         super().__init__(plant, grid, timeout)
         if (entries := grid.num_boxes * 2**plant.actions) > 2 * MAX_BOXES:
             raise ValueError(f"grid and actions make {entries:,} Q-values, and the limit is {2 * MAX_BOXES:,}")
-        self.gamma, self.lr, self.epsilon = gamma, lr, epsilon
+        self.lr, self.epsilon, self.earned = lr, epsilon, DiscountedSum(gamma)
         corners = itertools.product(*zip(plant.action_low, plant.action_high, strict=True))
-        self.corners = nn.Buffer(self.action.new_tensor(list(corners)))
+        self.corners = Constant(self.action.new_tensor(list(corners)))
         self.q = nn.Parameter(self.action.new_zeros(grid.num_boxes, len(self.corners)))
-        self.choice = nn.Buffer(torch.zeros(1, dtype=torch.long))
-        self.sums = nn.Buffer(self.action.new_zeros(2))
+        self.choice = Scalar(0, below=len(self.corners))
 
     @rule
     def reset(self) -> None:
-        self.remaining[0] = 0
-
-    @rule
-    def best(self, box: int) -> tuple[int, bool]:
-        """The greedy action, and whether all are equal."""
-        q, best, tied = self.q[box], 0, True
-        for i in range(1, len(q)):
-            tied &= float(q[i]) == float(q[0])
-            if q[i] > q[best]:
-                best = i
-        return best, tied
+        self.clock.expire()
 
     @rule
     def act(self, state: Tensor, rng: Generator | None) -> bool:
         due = self.tick()
         if due:
-            choice, tied = self.best(int(self.box[NOW]))
+            q = self.q[self.box]
+            self.choice = int(q.argmax())
             if rng is not None:  # noqa: SIM102 (alone, so that Numba can prune it)
-                if rng.random() < self.epsilon or tied:
-                    choice = int(rng.random() * len(self.corners))
-            self.choice[0], self.sums[RETURN], self.sums[DISCOUNT] = choice, 0.0, 1.0
-            self.action.copy_(self.corners[choice])
+                if rng.random() < self.epsilon or q.min() == q[self.choice]:
+                    self.choice = int(rng.random() * len(q))
+            self.action.copy_(self.corners[self.choice])
+            self.earned.reset()
         return due
 
     @rule
     def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
-        self.sums[RETURN] += float(self.sums[DISCOUNT]) * outcome.reward
-        self.sums[DISCOUNT] *= 0.0 if outcome.terminated else self.gamma
-        if over or self.due():
-            box, choice, now = int(self.box[DECIDED]), int(self.choice[0]), int(self.box[NOW])
-            ahead = float(self.sums[DISCOUNT]) * float(self.q[now, self.best(now)[0]])
-            td = float(self.sums[RETURN]) + ahead - float(self.q[box, choice])
-            self.q[box, choice] += self.lr * td
+        """At an event's end, Q += lr (its discounted rewards + its discount * max Q(next) - Q)."""
+        self.earned.add(outcome.reward, outcome.terminated)
+        if over or self.clock.due():
+            q = self.q[self.decided_in]
+            td = float(self.earned.total + self.earned.discount * self.q[self.box].max() - q[self.choice])
+            q[self.choice] += self.lr * td
             self.note(td, self.epsilon)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from viatorch.agents.actor_critic import ActorCriticAgent
 from viatorch.checks import Positive, Whole, checked
-from viatorch.jit import rule
+from viatorch.jit import gather, rule
 from viatorch.learners import TDCritic, ViaPointActor
 from viatorch.motion.planner import VELOCITY, Planner
 from viatorch.plants import PlantSpec
@@ -52,8 +52,8 @@ class ViaPointAgent(ActorCriticAgent):
         due = self.due()
         if due:
             self.decide(state, rng)
-            for i in range(len(self.velocity_features)):
-                self.planner.motion[VELOCITY, i] = float(state[int(self.velocity_features[i])])
+            if len(self.velocity_features):
+                gather(state, self.velocity_features, self.planner.motion[VELOCITY])
             choice, half = self.actor.choice, self.actor.perturbed
             self.planner.plan(choice[:half], choice[half:])
         self.planner.advance(self.action)
@@ -61,5 +61,5 @@ class ViaPointAgent(ActorCriticAgent):
 
     @rule
     def mark(self, marks: Tensor) -> None:
-        marks[0] = int(self.planner.clock[1]) * self.planner.dt + float(self.actor.choice[-1])  # eqs 5 and 7
-        marks[1] = float(self.planner.tentative[0])
+        marks[0] = self.planner.length * self.planner.dt + self.actor.choice[-1]  # eqs 5 and 7
+        marks[1] = self.planner.tentative[0]

@@ -161,7 +161,7 @@ class AutoAgent(Agent):
         updates = math.ceil((count - self.learned) * rate)
         for done in range(0, updates, 100):
             some = min(100, updates - done)
-            self.notes.numpy()[:] += some, learner.learn(self.memory, some, rng), some * self.noise
+            self.note(learner.learn(self.memory, some, rng) / max(some, 1), self.noise, some)
         self.learned = count
 
     def upkeep_ahead(self, samples: int) -> None:

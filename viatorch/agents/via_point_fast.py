@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from viatorch.agents.agent import Agent
 from viatorch.checks import Count, Positive, Whole, checked
-from viatorch.jit import clip, rule
+from viatorch.jit import Constant, Scalar, gather, rule
 from viatorch.learners import LocalActorCritic
 from viatorch.motion.planner import Planner
 from viatorch.plants import Outcome, PlantSpec
@@ -46,11 +46,11 @@ class FastViaPointAgent(Agent):
                 raise ValueError(f"action_limit should leave some of the plant's range, but is {action_limit}")
         self.learner, self.duration, self.speed_limit = learner, interval * plant.dt, speed_limit or 0.0
         self.planner = Planner(plant.actions, plant.dt, drives="acceleration", low=low, high=high)
-        self.velocity_features = nn.Buffer(torch.tensor(limited, dtype=torch.long), persistent=False)
-        self.middle, self.half_range = nn.Buffer((low + high) / 2), nn.Buffer((high - low) / 2)
+        self.velocity_features = Constant(torch.tensor(limited).long(), below=plant.features, persistent=False)
+        self.middle, self.half_range = Constant((low + high) / 2), Constant((high - low) / 2)
         # The last decision and its limits, on the learner's scale from -1 to 1
         self.choice, self.low, self.high = (nn.Buffer(torch.full_like(low, value)) for value in (0.0, -1.0, 1.0))
-        self.noise = nn.Buffer(low.new_zeros(1))
+        self.noise = Scalar(0.0)
 
     @rule
     def reset(self) -> None:
@@ -60,26 +60,28 @@ class FastViaPointAgent(Agent):
     def act(self, state: Tensor, rng: Generator | None) -> bool:
         due = self.planner.arrived()
         if due:
-            for i in range(len(self.velocity_features)):
-                velocity = float(state[int(self.velocity_features[i])])
-                self.low[i] = self.choice_for(i, (-self.speed_limit - velocity) / self.duration)
-                self.high[i] = self.choice_for(i, (self.speed_limit - velocity) / self.duration)
-            self.noise[0] = self.learner.choose(state, self.low, self.high, rng, self.choice)
+            if self.speed_limit:
+                self._reaching(-self.speed_limit, state, self.low)
+                self._reaching(self.speed_limit, state, self.high)
+            self.noise = self.learner.choose(state, self.low, self.high, rng, self.choice)
+            via = self.action.copy_(self.middle).addcmul_(self.half_range, self.choice)
             self.planner.begin(self.duration)
-            for i in range(len(self.choice)):
-                self.planner.glide(i, float(self.middle[i]) + float(self.half_range[i]) * float(self.choice[i]))
+            for i in range(len(via)):
+                self.planner.glide(i, float(via[i]))
         self.planner.advance(self.action)
         return due
 
     @rule
-    def choice_for(self, i: int, acceleration: float) -> float:
-        return clip((acceleration - float(self.middle[i])) / float(self.half_range[i]), -1.0, 1.0)
+    def _reaching(self, speed: float, state: Tensor, choice: Tensor) -> None:
+        """Fill `choice` with the one whose acceleration, (speed - velocity) / duration, just reaches `speed`."""
+        acceleration = gather(state, self.velocity_features, choice).sub_(speed).div_(-self.duration)
+        acceleration.sub_(self.middle).div_(self.half_range).clamp_(-1.0, 1.0)
 
     @rule
     def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
         self.learner.earn(outcome.reward)
         if over or self.planner.arrived():
-            self.note(self.learner.update(state, outcome.terminated), float(self.noise[0]))
+            self.note(self.learner.update(state, outcome.terminated), self.noise)
 
     @rule
     def needs_upkeep(self) -> bool:

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from viatorch.jit.border import declared
-from viatorch.jit.functions import kernel
+from viatorch.jit.functions import is_builtin, kernel
+from viatorch.jit.pipelines import SHORT_LOOPS
 from viatorch.jit.view import RULES, View
 
 NUMBER = (int, float, np.number, np.bool_)
@@ -26,9 +27,10 @@ class CompiledRule:
     """A rule of one module. Call it with numbers, generators, NumPy arrays or CPU tensors, by position."""
 
     def __init__(self, module: Any, name: str) -> None:
-        if name not in RULES[module._key] or name.startswith("_"):
-            raise AttributeError(f"{type(module).__name__}.{name} is not a @rule with a public name")
-        self.module, self.name, self.source = module, name, RULES[module._key][name]
+        source = RULES[module._key].get(name)
+        if source is None or (name.startswith("_") and is_builtin(source)):  # ours of that kind declare nothing
+            raise AttributeError(f"{type(module).__name__}.{name} is not a @rule that Python may call")
+        self.module, self.name, self.source = module, name, source
         self.arguments = declared(type(module), self.source)
         self.inputs = {argument.position for argument in self.arguments if not argument.is_output}
         self._bind()
@@ -54,7 +56,7 @@ class CompiledRule:
         while True:
             parts = self.parts
             for part in parts:
-                part.lock.acquire()
+                part._lock.acquire()
             try:
                 for part in parts:
                     part.reserve()
@@ -63,12 +65,12 @@ class CompiledRule:
                 self._bind()
             finally:
                 for part in parts:
-                    part.lock.release()
+                    part._lock.release()
 
     def frozen(self) -> Callable[..., Any]:
         """The same with no checks, for a module that nobody else holds and that cannot grow. It takes no tensors."""
         for part in self.parts:
-            part.refresh()
+            part._refresh()
         self._bind()
         return functools.partial(self.entry, self.view)
 
@@ -90,7 +92,6 @@ class CompiledRule:
         self.parts = [part for part in self.module.modules() if _is_compilable(part)]
         self.tables = [table for part in self.parts for table in (part._parameters, part._buffers) if table]
         self.view, self.fingerprint = _view(self.module), self._fingerprint()
-        # A user's rule may read globals and call code from anywhere, which no cache key could cover.
         builtin = all(part.is_builtin for part in self.parts)
         self.entry = _entry(self.source, builtin)
         learns = getattr(type(self.module), self.name).learns or not builtin
@@ -120,8 +121,9 @@ def _owned(result: Any) -> Any:
 
 
 @functools.cache
-def _entry(method: Callable[..., Any], cache: bool) -> Any:
-    return kernel(method, cache=cache, boundscheck=not method.__module__.startswith("viatorch."))
+def _entry(method: Callable[..., Any], builtin: bool) -> Any:
+    """A user's rule may read globals and call code from anywhere, which no cache key could cover."""
+    return kernel(method, **SHORT_LOOPS) if builtin else kernel(method, cache=False, boundscheck=not is_builtin(method))
 
 
 def _compiled_for(entry: Any, args: tuple[Any, ...]) -> bool:

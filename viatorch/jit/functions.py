@@ -16,6 +16,8 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from viatorch.jit.pipelines import OPTIMISED, PLAIN
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 INLINE = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -23,16 +25,25 @@ INLINE = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 REORDER = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
 
-def inline(function: F, **options: Any) -> F:
-    """Let rules and kernels call a plain function. Called from Python, it is unchanged."""
-    return extending.register_jitable(**INLINE | options)(function)
+def is_builtin(definition: Any) -> bool:
+    """Whether a class or a function is viatorch's own."""
+    return definition.__module__.startswith("viatorch.")
+
+
+def inline(function: F, always: bool = True) -> F:
+    """Let rules and kernels call a plain function. Called from Python, it is unchanged.
+
+    Compiled, a user's function checks its indices.
+    """
+    options = PLAIN if is_builtin(function) else {"boundscheck": True}
+    return extending.register_jitable(**INLINE | options | {"forceinline": always})(function)
 
 
 def operation(compiled: Callable[..., Any], **options: Any) -> Callable[[F], F]:
     """Give a torch function a tuned twin, which compiled rules call in its place."""
 
     def register(function: F) -> F:
-        extending.overload(function, jit_options=INLINE | REORDER | options)(for_any_types(compiled))
+        extending.overload(function, jit_options=INLINE | REORDER | OPTIMISED | options)(for_any_types(compiled))
         return function
 
     return register

@@ -11,12 +11,16 @@ from torch import Tensor, nn
 
 from viatorch.jit.border import declared
 from viatorch.jit.bridge import NUMBER, CompiledRule
-from viatorch.jit.functions import inline
+from viatorch.jit.functions import inline, is_builtin
 from viatorch.jit.view import RULES
 from viatorch.migration import migrate
 
 N = TypeVar("N", bool, int, float)
 _serial = itertools.count()
+
+
+class StateError(ValueError, RuntimeError):
+    """A module's tensors, or stored ones, do not fit it."""
 
 
 class _Declaration(NamedTuple):
@@ -40,13 +44,14 @@ def Constant(tensor: Tensor, *, below: int | None = None, persistent: bool = Tru
     return _Declaration(tensor, False, below, persistent)  # type: ignore[return-value]
 
 
-def rule(method: Any = None, *, learns: bool = True) -> Any:
+def rule(method: Any = None, *, learns: bool = True, inlined: bool = True) -> Any:
     """Mark a method as compilable. Called from Python, it is ordinary torch code under `torch.no_grad`.
 
     `learns=False` says that it changes no parameter, so that it may come between a forward and its backward pass.
+    `inlined=False` compiles a long rule once, and not again for each place that calls it.
     """
     if method is None:
-        return functools.partial(rule, learns=learns)
+        return functools.partial(rule, learns=learns, inlined=inlined)
 
     @functools.wraps(method)
     def eager(self: Compilable, *args: Any, **kwargs: Any) -> Any:
@@ -57,16 +62,12 @@ def rule(method: Any = None, *, learns: bool = True) -> Any:
                 if argument.kind is Tensor and not isinstance(value, Tensor):
                     given[key] = value = torch.as_tensor(argument.as_array(value))  # type: ignore[index]
                 argument.check(self, value, free)
-        with torch.no_grad(), self.lock:
-            self.refresh()
+        with torch.no_grad(), self._lock:
+            self._refresh()
             return method(self, *values, **kwargs)
 
-    eager.__dict__.update(source=inline(method, boundscheck=not _is_builtin(method)), learns=learns)
+    eager.__dict__.update(source=inline(method, inlined), learns=learns)
     return eager
-
-
-def _is_builtin(thing: Any) -> bool:
-    return thing.__module__.startswith("viatorch.")
 
 
 class Compilable(nn.Module):
@@ -83,7 +84,7 @@ class Compilable(nn.Module):
     _numbers: list[str]  # those that the class itself holds
 
     def __init_subclass__(cls) -> None:
-        cls.is_builtin = _is_builtin(cls)
+        cls.is_builtin = is_builtin(cls)
         cls._key = f"{cls.__module__}.{cls.__qualname__}"
         cls._key += "" if cls.is_builtin else f"#{next(_serial)}"  # a user may redefine a class under the same name
         members = [(name, member) for name, member in inspect.getmembers(cls) if not hasattr(nn.Module, name)]
@@ -91,7 +92,7 @@ class Compilable(nn.Module):
         RULES[cls._key] = {name: member.source for name, member in members if hasattr(member, "source")}
 
     def __init__(self) -> None:
-        self.__dict__.update(_scalars=set(), _constants=set(), _below={}, _shapes={}, lock=threading.RLock())
+        self.__dict__.update(_scalars=set(), _constants=set(), _below={}, _shapes={}, _lock=threading.RLock())
         super().__init__()
 
     def __getattr__(self, name: str) -> Any:
@@ -112,10 +113,10 @@ class Compilable(nn.Module):
             self._shapes.setdefault(name, value.shape)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in ("_compiled", "lock")}
+        return {name: value for name, value in super().__getstate__().items() if name not in ("_compiled", "_lock")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"lock": threading.RLock()})
+        super().__setstate__(state | {"_lock": threading.RLock()})
 
     def compiled(self, name: str) -> CompiledRule:
         """Rule `name` as machine code. It follows the module through growth, `.to()` and `load_state_dict`."""
@@ -124,24 +125,24 @@ class Compilable(nn.Module):
             rules[name] = CompiledRule(self, name)
         return rules[name]
 
-    def refresh(self) -> None:
+    def _refresh(self) -> None:
         """Bring what the rules derive from the tensors up to date. It runs before each eager call."""
 
     def reserve(self) -> None:
-        """`refresh`, and make room for what rules may add. It runs before each compiled call, which cannot do that."""
+        """`_refresh`, and make room for what rules may add. It runs before each compiled call, which cannot do that."""
 
     def check_state(self, tensors: dict[str, Any]) -> None:
         """Refuse tensors, the module's own or stored ones, that would lead a rule outside an array."""
         for name, shape in self._shapes.items():
             if (tensor := tensors.get(name)) is not None and tensor.shape != shape:
-                raise RuntimeError(f"{name} has shape {tuple(tensor.shape)}, where {self._get_name()} has {(*shape,)}")
+                raise StateError(f"{name} has shape {tuple(tensor.shape)}, where {self._get_name()} has {(*shape,)}")
         for name, limit in self._below.items():
             if not ((tensors[name] >= 0) & (tensors[name] < limit)).all():
-                raise RuntimeError(f"{name} should be from 0 to {limit - 1} in this {self._get_name()}")
+                raise StateError(f"{name} should be from 0 to {limit - 1} in this {self._get_name()}")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         migrate(self, state_dict, prefix)
         own = self._buffers | self._parameters
         self.check_state({name: state_dict.get(prefix + name, tensor) for name, tensor in own.items()})
-        with self.lock:
+        with self._lock:
             super()._load_from_state_dict(state_dict, prefix, *args)

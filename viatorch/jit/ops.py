@@ -11,10 +11,12 @@ from typing import Any
 
 import torch
 from numba import extending, types
+from numpy.lib.stride_tricks import as_strided
 from numpy.random import Generator
 from torch import Tensor
 
 from viatorch.jit.functions import INLINE, for_any_types, inline, operation
+from viatorch.jit.pipelines import PLAIN
 
 NEGLIGIBLE = 1e-30  # far above the denormal numbers, which are slow
 
@@ -32,6 +34,15 @@ def wrap(value: float, period: float) -> float:
 
 
 @inline
+def wrap_(x: Any, period: Any) -> Any:
+    """`wrap` each element that has a period above 0, and return `x`."""
+    for k in range(len(x)):
+        if period[k] > 0:
+            x[k] = wrap(float(x[k]), float(period[k]))
+    return x
+
+
+@inline
 def sign(value: float) -> float:
     return 1.0 if value > 0 else -1.0 if value < 0 else 0.0
 
@@ -42,6 +53,18 @@ def unpack(vector: Tensor) -> list[float]:
     return vector.tolist()
 
 
+def _flat(matrix: Any) -> Any:
+    if not matrix.flags.c_contiguous:
+        raise ValueError("a matrix should be contiguous")
+    return as_strided(matrix, (matrix.size,), (matrix.itemsize,))
+
+
+@operation(_flat, **PLAIN)
+def flat(matrix: Tensor) -> Tensor:
+    """A view as one vector."""
+    return matrix.view(-1)
+
+
 def _largest(x: Any) -> float:
     size = 0.0
     for k in range(len(x)):
@@ -49,7 +72,7 @@ def _largest(x: Any) -> float:
     return size
 
 
-@operation(_largest)
+@operation(_largest, **PLAIN)
 def largest(x: Tensor) -> float:
     """The largest absolute value."""
     return _largest(x.tolist())
@@ -78,7 +101,7 @@ def _is_vector(x: Any, length: int) -> bool:
     return len(x) == length and probe == 0
 
 
-@operation(_is_vector)
+@operation(_is_vector, **PLAIN)
 def is_vector(x: Tensor, length: int) -> bool:
     """Whether `x` is `length` finite numbers."""
     return tuple(x.shape) == (length,) and all(map(math.isfinite, x.tolist()))
@@ -120,6 +143,18 @@ def _at(typing: Any, b: Any, k: Any) -> Any:
     return b.dtype(b, types.uintp), lambda context, *call: context.get_function(operator.getitem, call[1])(*call[::2])
 
 
+def _equal(a: Any, b: Any) -> bool:
+    same = True
+    for k in range(_length(a, b)):
+        same &= a[k] == b[k]
+    return same
+
+
+@operation(_equal, **PLAIN)
+def equal(a: Tensor, b: Tensor) -> bool:
+    return a.tolist() == b.tolist()
+
+
 def _dot(a: Any, b: Any) -> float:
     total = 0.0
     for k in range(_length(a, b)):
@@ -131,7 +166,7 @@ operation(_dot)(torch.dot)
 
 
 def _tensor_method(function: Callable[..., Any]) -> None:
-    extending.overload_method(types.Array, function.__name__, jit_options=INLINE)(for_any_types(function))
+    extending.overload_method(types.Array, function.__name__, jit_options=INLINE | PLAIN)(for_any_types(function))
 
 
 @_tensor_method
@@ -177,6 +212,13 @@ def div_(a: Any, b: Any) -> Any:
 
 
 @_tensor_method
+def lerp_(a: Any, b: Any, weight: float) -> Any:
+    for k in range(_length(a, b)):
+        a[k] += weight * (b[k] - a[k])
+    return a
+
+
+@_tensor_method
 def clamp_(a: Any, low: Any, high: Any) -> Any:
     for k in range(min(_length(a, low), _length(a, high))):
         a[k] = clip(a[k], _at(low, k), _at(high, k))
@@ -206,7 +248,7 @@ def _gather(source: Any, index: Any, out: Any) -> Any:
     return out
 
 
-@operation(_gather)
+@operation(_gather, **PLAIN)
 def gather(source: Tensor, index: Tensor, out: Tensor) -> Tensor:
     """Fill `out` with `source[index]`, and return it."""
     return out.copy_(source[index])

@@ -175,7 +175,7 @@ def sparse_basis(
     centres, radius, period = units
     if size == 0:
         return 0, FAR
-    distance = squared_distance(torch.as_tensor(x).to(centres), centres[:, :size], radius, period)
+    distance = squared_distance(x, centres[:, :size], radius, period)
     nearest, live = float(distance.min()), math.ceil(size / BLOCK)
     kept = distance - max(nearest, NEAR) < cutoff
     blocks[:live] = torch.arange(live)
@@ -193,7 +193,7 @@ def _sparse_dot(weight: Any, blocks: Any, basis: Any) -> float:
 @operation(_sparse_dot, _nrt=False)
 def sparse_dot(weight: Tensor, blocks: Tensor, basis: Tensor) -> float:
     """Eq. 17 for one output's weights."""
-    return float(weight.view(-1, BLOCK)[blocks].flatten() @ basis[: len(blocks) * BLOCK].to(weight))
+    return float(torch.dot(weight.view(-1, BLOCK)[blocks].flatten(), basis.to(weight)))
 
 
 def _sparse_add(weight: Any, blocks: Any, basis: Any, step: float) -> None:
@@ -205,7 +205,7 @@ def _sparse_add(weight: Any, blocks: Any, basis: Any, step: float) -> None:
 @operation(_sparse_add, _nrt=False)
 def sparse_add_(weight: Tensor, blocks: Tensor, basis: Tensor, step: float) -> None:
     """Add `step` times the basis to a vector with one value a unit."""
-    weight.view(-1, BLOCK)[blocks] += step * basis.view(-1, BLOCK)[: len(blocks)].to(weight)
+    weight.view(-1, BLOCK)[blocks] += step * basis.view(-1, BLOCK).to(weight)
 
 
 @kernel
@@ -219,13 +219,22 @@ def dense_basis(x: Any, units: Any, size: int, index: Any, out: Any) -> None:
         sparse_add_(out[row], blocks[:live], basis, 1.0)
 
 
-def index_units(units: tuple[Tensor, ...], size: int) -> tuple[Tensor, ...]:
+@inline
+def place_unit(unit: int, units: Any, places: Any, boxes: Any) -> None:
+    """Enter one more unit in what `index_units` made."""
+    (centres, radius, period), block = units, unit // BLOCK
+    for i in range(len(radius)):
+        places[block, i, unit % BLOCK] = at = coordinate(float(centres[i, unit]), float(radius[i]), float(period[i]))
+        boxes[0, i, block], boxes[1, i, block] = min(boxes[0, i, block], at), max(boxes[1, i, block], at)
+
+
+def index_units(units: list[np.ndarray], size: int) -> tuple[Tensor, ...]:
     """What the kernel searches, in float64 on the CPU.
 
     Returns each unit's `coordinate` as (blocks, features, BLOCK), with NaN in the empty places; each block's low and
     high corner as (2, features, blocks); and scratch for an input and for its distance to each box.
     """
-    centres, radius, period = (tensor.detach().cpu().double().numpy().T for tensor in units)
+    centres, radius, period = (array.astype(float).T for array in units)
     turns = np.floor(centres[:size] / np.where(period > 0, period, math.inf) + 0.5)
     flat = np.full((math.ceil(len(centres) / BLOCK / WIDTH) * WIDTH * BLOCK, len(radius)), math.nan)
     flat[:size] = (centres[:size] - turns * period) / radius

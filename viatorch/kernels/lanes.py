@@ -14,7 +14,8 @@ from numba.core import cgutils
 from numba.core.typing import templates
 
 WIDTH = 16
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_REAL = ir.DoubleType()
+_VECTOR = ir.VectorType(_REAL, WIDTH)
 _INT = ir.IntType(32)
 
 
@@ -58,10 +59,10 @@ def _define(function: Any, build: Callable[..., Any], result: Any = _LANES) -> A
     return function
 
 
-def _llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def _llvm(builder: Any, name: str, result: Any, *args: Any, flags: tuple[str, ...] = ()) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}f64")
-    return builder.call(function, args, fastmath=("reassoc", "nnan"))
+    return builder.call(function, args, fastmath=flags)
 
 
 def keep_below(value: Any, key: Any, limit: Any, otherwise: Any) -> Any:
@@ -93,7 +94,7 @@ def total(vector: Any) -> Any:
 
 
 def least(vector: Any) -> Any:
-    """The smallest lane."""
+    """The smallest lane. None may be NaN."""
 
 
 _FUSE = ("contract",)
@@ -105,8 +106,8 @@ _define(round, lambda builder, a: _llvm(builder, "rint", _VECTOR, a))
 _define(keep_below, lambda builder, a, key, limit, b: builder.select(builder.fcmp_ordered("<", key, limit), a, b))
 _define(lanes_up_to, _lanes_up_to, types.int64)
 _define(times_power_of_two, _times_power_of_two)
-_define(total, lambda b, a: _llvm(b, "vector.reduce.fadd", _VECTOR.element, _VECTOR.element(0), a), types.float64)
-_define(least, lambda builder, a: _llvm(builder, "vector.reduce.fmin", _VECTOR.element, a), types.float64)
+_define(total, lambda b, a: _llvm(b, "vector.reduce.fadd", _REAL, _REAL(0), a, flags=("reassoc",)), types.float64)
+_define(least, lambda builder, a: _llvm(builder, "vector.reduce.fmin", _REAL, a, flags=("nnan",)), types.float64)
 
 
 @extending.intrinsic

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from viatorch.jit import inline
 
 
@@ -11,5 +14,11 @@ def pair_products(inputs: Any, products: Any) -> None:
     k = 0
     for i in range(len(inputs)):
         for j in range(i + 1):
-            products[k] = float(inputs[i]) * float(inputs[j])
+            products[k] = inputs[i] * inputs[j]
             k += 1
+
+
+def quadratic(weights: Tensor, inputs: Tensor) -> Tensor:
+    """weights . `pair_products`, in batches."""
+    i, j = torch.tril_indices(inputs.shape[-1], inputs.shape[-1])
+    return (weights * inputs[..., i] * inputs[..., j]).sum(-1)

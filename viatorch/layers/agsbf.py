@@ -1,18 +1,31 @@
 """The Adaptive Gaussian Softmax Basis Function network (Miyamoto et al. 2004, section 3.1.1)."""
 
 import copy
+import math
 from typing import Annotated, Any
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from viatorch.checks import Count, NonNegative, Period, Positive, checked, each_period, per_item, require_features
-from viatorch.jit import is_plain, rule
+from viatorch.checks import (
+    Count,
+    Finite,
+    NonNegative,
+    Period,
+    Positive,
+    checked,
+    each_period,
+    per_item,
+    require_features,
+)
+from viatorch.jit import OUT, is_plain, largest, rule
 from viatorch.kernels import gaussian
-from viatorch.layers.gaussian_units import GaussianUnits
+from viatorch.layers.gaussian_units import GaussianUnits, Input
 
 Radius = Positive | list[Positive]
+Inputs = Annotated[Tensor, "*rows", "in_features"]
+Outputs = Annotated[Tensor, "out_features"]
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 
 CHUNK = 2**17  # the most numbers in one of `forward`'s temporaries, so that they stay in a CPU's cache
@@ -54,8 +67,9 @@ class AGSBF(GaussianUnits):
     ) -> None:
         radii = torch.tensor(per_item("radius", radius, in_features), device=device, dtype=dtype)
         periods = radii.new_tensor(each_period(period, in_features))
-        super().__init__(radii, periods, out_features, a_min, max_units, negligible)
-        self.e_max = e_max
+        super().__init__(radii, periods, out_features, max_units, negligible)
+        self.a_min, self.e_max = a_min, e_max
+        self.scratch = nn.Buffer(radii.new_zeros(out_features), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """Eq. 17. Differentiable; it never grows the network."""
@@ -90,12 +104,10 @@ class AGSBF(GaussianUnits):
             used = torch.arange(self.centres.shape[1], device=x.device) < self.size
             distance = gaussian.squared_distance(x, self.centres, self.radius, self.period)
             return torch.softmax(torch.where(used, -distance / 2, torch.finfo(x.dtype).min), -1) * used
-        self._refresh()
-        size, basis = self.num_units, x.new_zeros(len(x), self.centres.shape[1])
-        units = self.centres.numpy(), self.radius.numpy(), self.period.numpy()
-        index = self.places.numpy(), self.boxes.numpy(), self.query.numpy(), self.gaps.numpy()
-        gaussian.dense_basis(fixed.contiguous().numpy(), units, size, index, basis.numpy())
-        if size == 0 or is_plain(x):
+        with self._lock:
+            self._refresh()
+            basis = self.index.basis(fixed)
+        if self.num_units == 0 or is_plain(x):
             return basis
         return gaussian.move_basis(basis, fixed, x - fixed, self.centres, self.radius, self.period)
 
@@ -132,33 +144,51 @@ class AGSBF(GaussianUnits):
             while row < len(x):
                 if (len(x) - row) * (size := self.num_units) >= WORTH_SORTING:
                     births = _numbered(births, size)[self.sort_units()]
-                row = self.compiled("learn_rows")(x, target, lr, row)
+                row += self.compiled("learn_rows")(x[row:], target[row:], lr)
         finally:
             if births is not None:
                 self._reorder(_numbered(births, self.num_units).argsort())
 
     @rule
-    def learn_rows(self, x: Tensor, target: Tensor, lr: float, row: int) -> int:
-        """Learn from `row` on, until the end or until the network is full. Returns the next row."""
+    def learn_rows(self, x: Inputs, target: Annotated[Tensor, "*rows", "out_features"], lr: Finite) -> int:
+        """Learn until the end or until the network is full. Returns the number of rows learned."""
+        row = 0
         while row < len(x) and not self.is_full():
             self.learn(x[row], target[row], lr)
             row += 1
         return row
 
     @rule
-    def learn(self, x: Tensor, target: Tensor, lr: float) -> None:
-        """`update` for one sample."""
-        if self.is_novel(x):
-            error = 0.0
-            for i in range(self.out_features):
-                error = max(error, abs(float(target[i]) - self.output(x, i)))
-            if error > self.e_max:
-                unit = self.allocate(x)
-                for i in range(self.out_features):
-                    self.weight[i, unit] = target[i]
-                return
-        for i in range(self.out_features):
-            self.add_basis(self.weight[i], x, lr * (float(target[i]) - self.output(x, i)))
+    def learn(self, x: Input, target: Outputs, lr: Finite) -> None:
+        """`update` for one sample: weight += lr (target - y) b(x), unless it needs a unit."""
+        error = self.evaluate(x, self.scratch).sub_(target)
+        if self.is_novel(x) and largest(error) > self.e_max:
+            self.allocate(x, target)
+        else:
+            self.add_basis(x, error, alpha=-lr)
+
+    @rule(learns=False)
+    def evaluate(self, x: Input, out: Annotated[Tensor, "*outputs", OUT], first: int = 0) -> Tensor:
+        """Eq. 17 for one input: fill `out` with the outputs from `first` on, and return it."""
+        return self.index.blend(x, self._rows(first, out), out)
+
+    @rule
+    def add_basis(self, x: Input, change: Annotated[Tensor, "*outputs"], alpha: Finite = 1.0, first: int = 0) -> None:
+        """weight += alpha change b(x), for the outputs from `first` on."""
+        rows = self._rows(first, change)
+        for i in range(len(rows)):
+            self.index.add(x, rows[i], alpha * float(change[i]))
+
+    @rule(learns=False)
+    def is_novel(self, x: Input) -> bool:
+        """Whether every activation (eq. 15) is below `a_min`."""
+        return math.exp(-self.index.nearest(x) / 2) < self.a_min
+
+    @rule
+    def _rows(self, first: int, outputs: Tensor) -> Tensor:
+        if not 0 <= first <= len(self.weight) - len(outputs):
+            raise ValueError("the network has no such outputs")
+        return self.weight[first : first + len(outputs)]
 
 
 def _numbered(births: Tensor | None, size: int) -> Tensor:

@@ -1,13 +1,13 @@
 """A coarse grid of boxes over the state (Kimura & Kobayashi 1999, section 3.1)."""
 
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from viatorch.checks import Count, Finite, Period, checked, each_period, per_item, require_features
-from viatorch.jit import Compilable, clip, is_vector, rule, wrap
+from viatorch.jit import OUT, Compilable, Constant, StateError, rule, wrap
 
 MAX_BOXES = 2**22
 
@@ -47,15 +47,16 @@ class BoxGrid(Compilable):
             raise ValueError(f"high should be above low in each feature, not {high} against {low}")
         if self.num_boxes > MAX_BOXES:
             raise ValueError(f"boxes makes {self.num_boxes:,} boxes, and the limit is {MAX_BOXES:,}")
-        self.counts = nn.Buffer(torch.tensor(counts, device=device))
-        self.low = nn.Buffer(torch.tensor(low, device=device, dtype=dtype))
-        self.span = nn.Buffer(self.low.new_tensor(high) - self.low)
-        self.period = nn.Buffer(self.low.new_tensor(each_period(period, len(low))))
+        self.boxes = counts
+        self.counts = Constant(torch.tensor(counts, device=device))
+        self.low = Constant(torch.tensor(low, device=device, dtype=dtype))
+        self.span = Constant(self.low.new_tensor(high) - self.low)
+        self.period = Constant(self.low.new_tensor(each_period(period, len(low))))
         box_width = {"normalised": 1 / self.counts.to(self.low), "box": self.span**0, "si": self.span / self.counts}
-        self.box_width = nn.Buffer(box_width[units])  # in local coordinates
+        self.box_width = Constant(box_width[units])  # in local coordinates
 
     def extra_repr(self) -> str:
-        return f"boxes={self.counts.tolist()}"
+        return f"boxes={self.boxes}"
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
         require_features("state", state, self.in_features, self.low)
@@ -66,18 +67,21 @@ class BoxGrid(Compilable):
         strides = self.counts.flip(0).cumprod(0).flip(0) // self.counts
         return (cell * strides).sum(-1), (place - cell - 0.5) * self.box_width
 
-    @rule
-    def locate(self, state: Tensor, local: Tensor) -> int:
+    @rule(learns=False)
+    def locate(self, state: Annotated[Tensor, "in_features"], local: Annotated[Tensor, "in_features", OUT]) -> int:
         """`forward` for one state: fills `local`, and returns the box's number."""
-        if not is_vector(state, self.in_features):
-            raise ValueError("state should be a finite vector with one value a feature")
         box = 0
-        for i in range(self.in_features):
+        for i in range(len(local)):
             count, span, offset = int(self.counts[i]), float(self.span[i]), float(state[i]) - float(self.low[i])
             if 0 < self.period[i] <= abs(2 * offset - span):
                 offset = wrap(offset - span / 2, float(self.period[i])) + span / 2
             place = offset * (count / span)
-            cell = int(clip(place, 0.0, count - 1.0))
-            local[i] = (place - (cell + 0.5)) * float(self.box_width[i])
+            cell = int(min(place, count - 1.0)) if place > 0 else 0  # also if it is NaN
+            local[i] = (place - (cell + 0.5)) * self.box_width[i]
             box = box * count + cell
         return box
+
+    def check_state(self, tensors: dict[str, Any]) -> None:
+        super().check_state(tensors)
+        if tensors["counts"].tolist() != self.boxes:
+            raise StateError(f"counts is {tensors['counts'].tolist()}, but the grid has {self.boxes} boxes")

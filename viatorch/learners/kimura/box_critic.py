@@ -1,14 +1,15 @@
 """The high-level learner of Kimura & Kobayashi 1999, section 3.3."""
 
-import math
+from typing import Annotated
 
 from torch import Tensor, nn
 
 from viatorch.checks import Finite, Fraction, NonNegative, checked
-from viatorch.jit import Compilable, rule
+from viatorch.jit import Compilable, Scalar, rule
 from viatorch.layers.box_grid import BoxGrid
 
-SAMPLES, SERIES, RETURN = range(3)
+State = Annotated[Tensor, "grid.in_features"]
+Box = Annotated[int, "grid.num_boxes"]
 
 
 class BoxCritic(Compilable):
@@ -29,43 +30,44 @@ class BoxCritic(Compilable):
         super().__init__()
         self.grid, self.gamma, self.lr = grid, gamma, lr
         self.values = nn.Parameter(grid.low.new_full((grid.num_boxes,), initial_value))
-        self.event = nn.Buffer(grid.low.new_zeros(3))  # its samples, and the sums of eq. 6
+        self.samples, self.series, self.earned = Scalar(0.0), Scalar(0.0), Scalar(0.0)  # the event's sums in eq. 6
         self.local = nn.Buffer(grid.low.new_zeros(grid.in_features), persistent=False)
 
     def forward(self, state: Tensor) -> Tensor:
         return self.values[self.grid(state)[0]]
 
     @rule
-    def update(self, state: Tensor, rewards: Tensor, next_state: Tensor, terminal: bool = False) -> tuple[float, float]:
+    def update(
+        self, state: State, rewards: Annotated[Tensor, "*samples"], next_state: State, terminal: bool = False
+    ) -> tuple[float, float]:
         """Learn from a whole event, with one reward a sample. Returns what `LocalLinearGaussian.update` takes."""
-        box, next_box = self.grid.locate(state, self.local), self.grid.locate(next_state, self.local)
+        if len(rewards) == 0:
+            raise ValueError("rewards should have at least one")
         self.reset()
-        for i in range(len(rewards)):
-            self.collect(float(rewards[i]))
-        if len(rewards) == 0 or not math.isfinite(self.event[RETURN]):
-            raise ValueError("rewards should be finite, and there should be at least one")
-        return self.finish(box, next_box, terminal)
+        for reward in rewards:
+            self.collect(float(reward))
+        return self.finish(self.grid.locate(state, self.local), self.grid.locate(next_state, self.local), terminal)
 
-    @rule
+    @rule(learns=False)
     def reset(self) -> None:
         """Start an event."""
-        self.event[SAMPLES] = self.event[SERIES] = self.event[RETURN] = 0.0
+        self.samples = self.series = self.earned = 0.0
 
-    @rule
-    def collect(self, reward: float) -> None:
+    @rule(learns=False)
+    def collect(self, reward: Finite) -> None:
         """Add one sample's reward to the event."""
-        series = 1 + self.gamma * float(self.event[SERIES])  # the inner sum of eq. 6
-        self.event[SAMPLES] += 1
-        self.event[SERIES] = series
-        self.event[RETURN] += reward * series
+        self.samples += 1
+        self.series = 1 + self.gamma * self.series  # the inner sum of eq. 6
+        self.earned += reward * self.series
 
     @rule
-    def finish(self, box: int, next_box: int, terminal: bool) -> tuple[float, float]:
+    def finish(self, box: Box, next_box: Box, terminal: bool) -> tuple[float, float]:
         """End the event. Returns its TD error and its mean discount."""
-        samples = float(self.event[SAMPLES])
-        discount = self.gamma * float(self.event[SERIES]) / samples
+        if self.samples == 0:
+            raise ValueError("an event should collect at least one reward")
+        discount = self.gamma * self.series / self.samples
         ahead = 0.0 if terminal else float(self.values[next_box])
-        td = float(self.event[RETURN]) / samples + discount * ahead - float(self.values[box])  # eq. 6
+        td = self.earned / self.samples + discount * ahead - float(self.values[box])  # eq. 6
         self.values[box] += self.lr * td  # eq. 7
         self.reset()
         return td, discount

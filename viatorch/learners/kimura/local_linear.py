@@ -1,17 +1,18 @@
 """The local linear controllers of Kimura & Kobayashi 1999, section 3.3."""
 
 import math
+from typing import Any
 
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, NonNegative, checked, per_item
-from viatorch.jit import Compilable, clip, rule
+from viatorch.jit import Compilable, Constant, Scalar, StateError, flat, largest, normal_, rule
 from viatorch.layers.box_grid import BoxGrid
+from viatorch.learners.kimura.box_critic import Box, State
 
-DECAY, CREDIT = range(2)
-SETTLE_BELOW = 1e-2  # a smaller decay would cost digits in `base + credit * trace`
+FOLD_BELOW = 1e-2  # a smaller decay would cost digits in `base + credit * trace`
 DEAD = 1e-20
 
 
@@ -48,19 +49,20 @@ class LocalLinearGaussian(Compilable):
         super().__init__()
         self.grid, self.out_features, self.sigma, self.lr = grid, out_features, sigma, lr
         like = grid.low
-        self.scale = nn.Buffer(like.new_tensor(per_item("scale", scale, out_features)))
-        self.offset = nn.Buffer(like.new_tensor(per_item("offset", offset, out_features)))
-        self.low = nn.Buffer(like.new_tensor(per_item("low", low, out_features)))
-        self.high = nn.Buffer(like.new_tensor(per_item("high", high, out_features)))
+        self.scale = Constant(like.new_tensor(per_item("scale", scale, out_features)))
+        self.offset = Constant(like.new_tensor(per_item("offset", offset, out_features)))
+        self.low = Constant(like.new_tensor(per_item("low", low, out_features)))
+        self.high = Constant(like.new_tensor(per_item("high", high, out_features)))
         if not (self.low < self.high).all():
             raise ValueError(f"high should be above low, not {high} against {low}")
         width = out_features * (grid.in_features + 1)  # for each action, a gain a feature and then the constant
         self.base = nn.Parameter(like.new_zeros(grid.num_boxes, width))
         self.trace = nn.Buffer(like.new_zeros(grid.num_boxes, width))
-        self.lazy = nn.Buffer(like.new_tensor([1.0, 0.0]))  # decay and credit
-        self.gains = nn.Buffer(like.new_zeros(width))  # of this event
+        self.decay, self.credit = Scalar(1.0), Scalar(0.0)
+        self.gains = nn.Buffer(like.new_zeros(out_features, grid.in_features + 1))  # of this event
+        self.noise = nn.Buffer(like.new_zeros(width), persistent=False)
         self.traced = nn.Buffer(grid.counts.new_zeros(grid.num_boxes))  # the boxes with a trace come first
-        self.num_traced = nn.Buffer(grid.counts.new_zeros(1))
+        self.num_traced = Scalar(0, below=grid.num_boxes + 1)
         self.is_traced = nn.Buffer(grid.counts.new_zeros(grid.num_boxes, dtype=torch.bool))
         self.local = nn.Buffer(like.new_zeros(grid.in_features), persistent=False)
         self.action = nn.Buffer(like.new_zeros(out_features), persistent=False)
@@ -68,89 +70,79 @@ class LocalLinearGaussian(Compilable):
     @property
     def weight(self) -> Tensor:
         """The paper's W: (boxes, out_features, in_features + 1)."""
-        return (self.base + self.lazy[CREDIT] * self.trace).unflatten(-1, (self.out_features, -1))
+        return (self.base + self.credit * self.trace).unflatten(-1, (self.out_features, -1))
 
     @property
     def eligibility(self) -> Tensor:
         """The paper's Trace, in the shape of `weight`."""
-        return (self.lazy[DECAY] * self.trace).unflatten(-1, (self.out_features, -1))
+        return (self.decay * self.trace).unflatten(-1, (self.out_features, -1))
 
     def forward(self, state: Tensor) -> Tensor:
         box, local = self.grid(state)
-        gains = (self.base[box] + self.lazy[CREDIT] * self.trace[box]).unflatten(-1, (self.out_features, -1))
+        gains = (self.base[box] + self.credit * self.trace[box]).unflatten(-1, (self.out_features, -1))
         a = (gains[..., :-1] * local.unsqueeze(-2)).sum(-1) + gains[..., -1]  # eq. 8
         return (self.offset + self.scale * a).clamp(self.low, self.high)
 
     @rule
-    def begin(self, state: Tensor, rng: Generator | None = None) -> int:
+    def begin(self, state: State, rng: Generator | None = None) -> int:
         """Start an event at `state`: draw its box's gains, or take their means with no `rng`. Returns the box."""
         box = self.grid.locate(state, self.local)
         self.draw(box, rng)
         return box
 
-    @rule
-    def act(self, state: Tensor) -> Tensor:
+    @rule(learns=False)
+    def act(self, state: State) -> Tensor:
         """The action under this event's gains. Returns `action`, which the next call rewrites."""
         self.grid.locate(state, self.local)
-        self.control(self.local, self.action)
-        return self.action
+        return self.control(self.local)
 
     @rule
-    def draw(self, box: int, rng: Generator | None) -> None:
+    def draw(self, box: Box, rng: Generator | None) -> None:
         """g = w + N(0, sigma^2), and Trace += g - w."""
-        decay, credit = float(self.lazy[DECAY]), float(self.lazy[CREDIT])
-        for i in range(len(self.gains)):
-            self.gains[i] = float(self.base[box, i]) + credit * float(self.trace[box, i])
+        gains = flat(self.gains).copy_(self.base[box]).add_(self.trace[box], alpha=self.credit)
         if rng is not None:
-            for i in range(len(self.gains)):
-                noise = self.sigma * rng.standard_normal()
-                self.gains[i] += noise
-                self.trace[box, i] += noise / decay
-                self.base[box, i] -= credit * (noise / decay)  # which leaves the weight as it was
+            gains.add_(normal_(self.noise, rng).mul_(self.sigma))
+            self.trace[box].add_(self.noise.div_(self.decay))
+            self.base[box].add_(self.noise, alpha=-self.credit)  # which leaves the weight as it was
             if not self.is_traced[box]:
-                self.is_traced[box] = True
-                self.traced[int(self.num_traced[0])] = box
-                self.num_traced[0] += 1
+                self.is_traced[box], self.traced[self.num_traced] = True, box
+                self.num_traced += 1
+
+    @rule(learns=False)
+    def control(self, local: State) -> Tensor:
+        """`act` from local coordinates: a = g . (local, 1) (eq. 8), scaled and limited."""
+        a = self.action.copy_(self.gains[:, -1]).addmv_(self.gains[:, :-1], self.local.copy_(local))
+        return a.mul_(self.scale).add_(self.offset).clamp_(self.low, self.high)
 
     @rule
-    def control(self, local: Tensor, action: Tensor) -> None:
-        """Eq. 8, from local coordinates."""
-        features = len(local)
-        for i in range(self.out_features):
-            first = i * (features + 1)
-            a = float(self.gains[first + features])
-            for j in range(features):
-                a += float(self.gains[first + j]) * float(local[j])
-            action[i] = clip(float(self.offset[i]) + float(self.scale[i]) * a, float(self.low[i]), float(self.high[i]))
-
-    @rule
-    def update(self, td: float, discount: float) -> None:
+    def update(self, td: Finite, discount: Finite) -> None:
         """End an event: in every box, w += alpha_ac * td * Trace, and then Trace *= discount."""
-        if not math.isfinite(td):
-            raise ValueError("td is not finite: if the critic has diverged, try a lower learning rate")
         if not 0 <= discount <= 1:
             raise ValueError("discount should be between 0 and 1")
-        self.lazy[CREDIT] += self.lr * float(td) * float(self.lazy[DECAY])
-        self.lazy[DECAY] *= float(discount)
-        if self.lazy[DECAY] < SETTLE_BELOW:
-            self.settle()
+        self.credit += self.lr * td * self.decay
+        self.decay *= discount
+        if self.decay < FOLD_BELOW:
+            self._fold()
 
     @rule
     def reset(self) -> None:
         """Clear the traces, at the start of an episode."""
         self.update(0.0, 0.0)
 
-    @rule
-    def settle(self) -> None:
+    @rule(inlined=False)
+    def _fold(self) -> None:
         """Fold `decay` and `credit` into the boxes with a trace, and drop the traces that have died away."""
-        decay, credit, kept = float(self.lazy[DECAY]), float(self.lazy[CREDIT]), 0
-        for j in range(int(self.num_traced[0])):
-            box, alive = int(self.traced[j]), False
-            for i in range(len(self.gains)):
-                trace = float(self.trace[box, i])
-                self.base[box, i] += credit * trace
-                self.trace[box, i] = trace * decay if abs(trace * decay) > DEAD else 0.0
-                alive |= abs(trace * decay) > DEAD
-            self.is_traced[box], self.traced[kept] = alive, box
-            kept += alive
-        self.num_traced[0], self.lazy[DECAY], self.lazy[CREDIT] = kept, 1.0, 0.0
+        kept = 0
+        for j in range(self.num_traced):
+            box = int(self.traced[j])
+            self.base[box].add_(self.trace[box], alpha=self.credit)
+            self.is_traced[box] = alive = largest(self.trace[box].mul_(self.decay)) > DEAD
+            if not alive:
+                self.trace[box].zero_()
+            self.traced[kept], kept = box, kept + alive
+        self.num_traced, self.decay, self.credit = kept, 1.0, 0.0
+
+    def check_state(self, tensors: dict[str, Any]) -> None:
+        super().check_state(tensors)
+        if sorted(tensors["traced"][: tensors["num_traced"]].tolist()) != tensors["is_traced"].nonzero()[:, 0].tolist():
+            raise StateError("traced should start with the boxes that is_traced marks")

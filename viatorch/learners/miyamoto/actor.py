@@ -1,15 +1,16 @@
 """The actors of Miyamoto et al. 2004, section 3.1.3."""
 
-import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, NonNegative, Positive, checked, per_item
-from viatorch.jit import Compilable, clip, is_vector, rule
+from viatorch.jit import Compilable, Constant, largest, rule, uniform_
 from viatorch.layers.agsbf import AGSBF, Radius
+
+State = Annotated[Tensor, "net.in_features"]
 
 
 class PerturbedActor(Compilable):
@@ -44,76 +45,64 @@ class PerturbedActor(Compilable):
         super().__init__()
         self.lr, self.perturbed = lr, out_features  # the first `perturbed` outputs get noise
         self.net = AGSBF(in_features, out_features, radius=radius, dtype=dtype, **network)
-        self.low = nn.Buffer(self.net.radius.new_tensor(per_item("low", low, out_features)))
-        self.high = nn.Buffer(self.low.new_tensor(per_item("high", high, out_features)))
-        self.noise = nn.Buffer(self.low.new_tensor(per_item("noise", noise, out_features)))
-        self.initial = nn.Buffer(self.low.new_tensor(per_item("initial", initial, out_features)))
+        self.low = Constant(self.net.radius.new_tensor(per_item("low", low, out_features)))
+        self.high = Constant(self.low.new_tensor(per_item("high", high, out_features)))
+        self.noise = Constant(self.low.new_tensor(per_item("noise", noise, out_features)))
+        self.initial = Constant(self.low.new_tensor(per_item("initial", initial, out_features)))
         if (self.low > self.high).any():
             raise ValueError(f"high should be at least low, not {high} against {low}")
         # The last decision: the network's outputs, the action, and the noise that the limits let through.
         self.outputs, self.choice, self.perturbation = (nn.Buffer(torch.zeros_like(self.low)) for _ in range(3))
         self.ahead = nn.Buffer(torch.zeros_like(self.low))  # the network's outputs at the last update's next state
+        self.scratch = nn.Buffer(torch.zeros_like(self.low), persistent=False)
 
     def forward(self, state: Tensor) -> Tensor:
         return torch.where(self.net.size > 0, self.net(state), self.initial).clamp(self.low, self.high)
 
-    @rule
-    def limit(self, i: int, value: float) -> float:
-        return clip(value, float(self.low[i]), float(self.high[i]))
+    @rule(learns=False)
+    def act(
+        self, state: State, rng: Generator | None = None, scale: Finite = 1.0, after_update: bool = False
+    ) -> Tensor:
+        """Eqs 8-11: the outputs plus scale * nu_0 * U(-1, 1), with `scale` the critic's `shortfall` (eq. 21).
 
-    @rule
-    def act(self, state: Tensor, rng: Generator | None = None, scale: float = 1.0, follows: bool = False) -> Tensor:
-        """Eqs 8-11, with `scale` the critic's `shortfall` (eq. 21). Returns `choice`, which the next call rewrites.
-
-        `follows` says that this comes straight after an `update` whose next state was `state`, and saves reading the
-        network again.
+        Returns `choice`, which the next call rewrites. `after_update` says that the last `update` led to this state,
+        and saves reading the network again.
         """
-        if not is_vector(state, self.net.in_features):
-            raise ValueError("state should be a finite vector with one value a feature")
-        for i in range(len(self.choice)):
-            self.outputs[i] = float(self.ahead[i]) if follows else self.net.output(state, i, float(self.initial[i]))
-            mean = action = self.limit(i, float(self.outputs[i]))
-            if rng is not None:  # noqa: SIM102 (alone, so that Numba can prune it)
-                if i < self.perturbed:
-                    action = self.limit(i, mean + scale * float(self.noise[i]) * rng.uniform(-1.0, 1.0))
-            self.choice[i], self.perturbation[i] = action, action - mean
+        outputs = self.outputs.copy_(self.ahead) if after_update else self._read(state, self.outputs)
+        mean = self.scratch.copy_(outputs).clamp_(self.low, self.high)
+        self.choice.copy_(mean)
+        if rng is not None:
+            uniform_(self.perturbation[: self.perturbed], rng)
+            self.choice.addcmul_(self.noise, self.perturbation, value=scale).clamp_(self.low, self.high)
+        self.perturbation.copy_(self.choice).sub_(mean)
         return self.choice
 
     @rule
-    def update(self, state: Tensor, td: float, next_state: Tensor, last: bool = False) -> None:
-        """Learn from the last `act`, which led from `state` to `next_state`. `last` marks an episode's end."""
-        if not is_vector(state, self.net.in_features):
-            raise ValueError("state should be a finite vector with one value a feature")
-        if not is_vector(next_state, self.net.in_features):
-            raise ValueError("next_state should be a finite vector with one value a feature")
-        if not math.isfinite(td):
-            raise ValueError("td is not finite: if the critic has diverged, try a lower learning rate")
-        noise = 0.0
-        for i in range(self.perturbed):
-            noise = max(noise, abs(float(self.perturbation[i])))
-        if noise > self.net.e_max and self.net.is_novel(state):
-            self.allocate(state, next_state)
-        for i in range(len(self.choice)):
-            if i < self.perturbed:
-                change = float(self.perturbation[i]) if td >= 0 else -float(self.perturbation[i])  # eq. 22
-            else:
-                change = 0.0 if last else self.foreseen(i) - float(self.outputs[i])  # eqs 23-24
-            self.net.add_basis(self.net.weight[i], state, self.lr * change)
-            self.ahead[i] = self.net.output(next_state, i, float(self.initial[i]))
+    def update(self, state: State, td: Finite, next_state: State, last: bool = False) -> None:
+        """Learn from the last `act`, which led from `state` to `next_state`. `last` marks an episode's end.
+
+        weight += eta_a sign(td) perturbation b(state)
+        """
+        noise, ahead = self.perturbation[: self.perturbed], self.ahead[: self.perturbed]
+        if largest(noise) > self.net.e_max and self.net.is_novel(state):
+            self.net.allocate(state, self._targets(self._read(next_state, ahead)))
+        self.net.add_basis(state, noise, alpha=self.lr if td >= 0 else -self.lr)  # eq. 22
+        error = self._targets(self._read(next_state, ahead)).sub_(self.outputs)[self.perturbed :]
+        self.net.add_basis(state, error, alpha=0.0 if last else self.lr, first=self.perturbed)  # eqs 23-24
+        self._read(next_state, self.ahead[self.perturbed :], self.perturbed)
 
     @rule
-    def foreseen(self, i: int) -> float:
-        """The target of an output with no noise (eqs 23-24): what its perturbed twin gives at the next state."""
-        return self.limit(i, float(self.ahead[i - self.perturbed]))
+    def _read(self, state: Tensor, out: Tensor, first: int = 0) -> Tensor:
+        if self.net.size[0]:
+            return self.net.evaluate(state, out, first)
+        return out.copy_(self.initial[first : first + len(out)])
 
     @rule
-    def allocate(self, state: Tensor, next_state: Tensor) -> None:
-        """A new unit starts at the present outputs, not the perturbed ones, and at the targets of eqs 23-24."""
-        for i in range(self.perturbed):
-            self.ahead[i] = self.net.output(next_state, i, float(self.initial[i]))
-        unit = self.net.allocate(state)
-        for i in range(len(self.choice)):
-            self.net.weight[i, unit] = self.limit(i, float(self.outputs[i])) if i < self.perturbed else self.foreseen(i)
+    def _targets(self, ahead: Tensor) -> Tensor:
+        """A perturbed output's mean, and for each other output what its perturbed twin gives at the next state."""
+        tentative = self.scratch.copy_(self.outputs)[self.perturbed :]
+        tentative.copy_(ahead[: len(tentative)])
+        return self.scratch.clamp_(self.low, self.high)
 
 
 class ViaPointActor(PerturbedActor):

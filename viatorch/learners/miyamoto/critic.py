@@ -1,14 +1,16 @@
 """The TD(lambda) critic of Miyamoto et al. 2004, section 3.1.2."""
 
-import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, Fraction, NonNegative, Positive, checked
-from viatorch.jit import Compilable, clip, follow_trace_, is_vector, rule
+from viatorch.jit import Compilable, clip, follow_trace_, rule
 from viatorch.layers.agsbf import AGSBF, Radius
+from viatorch.layers.gaussian_units import Input
+
+State = Annotated[Tensor, "net.in_features"]
 
 
 class TracedAGSBF(AGSBF):
@@ -19,6 +21,12 @@ class TracedAGSBF(AGSBF):
     def __init__(self, in_features: int, **options: Any) -> None:
         super().__init__(in_features, 1, **options)
         self.trace = nn.Buffer(torch.zeros_like(self.weight[0]).detach())
+
+    @rule
+    def follow(self, x: Input, step: Finite, decay: Finite) -> None:
+        """trace += b(x) (eq. 20), weight += step trace (eq. 18), and trace *= decay."""
+        self.index.add(x, self.trace, 1.0)
+        follow_trace_(self.weight[0], self.trace, step, decay)
 
 
 class TDCritic(Compilable):
@@ -55,41 +63,35 @@ class TDCritic(Compilable):
         self.gamma, self.trace_decay, self.lr = gamma, trace_decay, lr
         self.p_min, self.p_max, self.td_limit = p_min, p_max, td_limit
         self.net = TracedAGSBF(in_features, radius=radius, dtype=dtype, **network)
+        self.output = nn.Buffer(self.net.radius.new_zeros(1), persistent=False)
 
     def forward(self, state: Tensor) -> Tensor:
         return torch.where(self.net.size[0] > 0, self.net(state)[..., 0], self.p_max)
 
-    @rule
+    @rule(learns=False)
     def reset(self) -> None:
         """Clear the traces, at the start of an episode."""
         self.net.trace.zero_()
 
-    @rule
-    def value(self, state: Tensor) -> float:
+    @rule(learns=False)
+    def value(self, state: State) -> float:
         """`forward` for one state."""
-        return self.net.output(state, 0, self.p_max)
+        return float(self.net.evaluate(state, self.output)[0]) if self.net.size[0] else self.p_max
 
-    @rule
-    def shortfall(self, state: Tensor) -> float:
-        """The factor on the noise in eq. 21: 0 at the greatest value, and 1 at the least."""
+    @rule(learns=False)
+    def shortfall(self, state: State) -> float:
+        """The factor on the noise in eq. 21, (p_max - P) / (p_max - p_min), kept within 0 and 1."""
         return clip((self.p_max - self.value(state)) / (self.p_max - self.p_min), 0.0, 1.0)
 
     @rule
-    def update(self, state: Tensor, reward: float, next_state: Tensor, terminal: bool = False) -> float:
-        """Learn from one transition, and return its TD error."""
-        if not is_vector(state, self.net.in_features):
-            raise ValueError("state should be a finite vector with one value a feature")
-        if not is_vector(next_state, self.net.in_features):
-            raise ValueError("next_state should be a finite vector with one value a feature")
-        if not math.isfinite(reward):
-            raise ValueError("reward is not finite")
+    def update(self, state: State, reward: Finite, next_state: State, terminal: bool = False) -> float:
+        """Learn from one transition, and return its TD error, r + gamma P(next) - P(state)."""
         value = self.value(state)
         td = float(reward) + (0.0 if terminal else self.gamma * self.value(next_state)) - value  # eq. 14
         limit = self.td_limit * (self.p_max - self.p_min)
         limited = clip(td, -limit, limit)  # eq. 19
         if abs(td) > self.net.e_max and self.net.is_novel(state):
-            unit = self.net.allocate(state)
-            self.net.weight[0, unit] = value + limited
-        self.net.add_basis(self.net.trace, state, 1.0)  # eq. 20, with the basis of the state being judged
-        follow_trace_(self.net.weight[0], self.net.trace, self.lr * limited, self.gamma * self.trace_decay)  # eq. 18
+            self.output[0] = value + limited
+            self.net.allocate(state, self.output)
+        self.net.follow(state, self.lr * limited, self.gamma * self.trace_decay)  # eqs 18 and 20
         return td

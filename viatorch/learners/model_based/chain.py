@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Period, Positive, checked, each_period
-from viatorch.jit import Compilable, rule, wrap
+from viatorch.jit import Compilable, Constant, Scalar, rule, wrap_
 
 
 class ViaPointChain(Compilable):
@@ -35,29 +35,25 @@ class ViaPointChain(Compilable):
         self.features, self.dimensions, self.via_points, self.interval = features, dimensions, via_points, interval
         links, situation, choice = via_points + 1, features + dimensions, 3 * dimensions
         periods = each_period(period, features)
-        self.period = nn.Buffer(torch.tensor(periods, dtype=torch.float64), persistent=False)
+        self.period = Constant(torch.tensor(periods, dtype=torch.float64), persistent=False)
         self.durations = nn.Parameter(self.period.new_full((links,), interval), requires_grad=False)
         self.expected = nn.Parameter(self.period.new_zeros(links, situation), requires_grad=False)
         self.via = nn.Parameter(self.period.new_zeros(links, choice), requires_grad=False)
         self.gain = nn.Parameter(self.period.new_zeros(links, choice, situation), requires_grad=False)
-        self.link = nn.Buffer(torch.zeros(1, dtype=torch.long))
+        self.link = Scalar(0, below=links)
+        self.error = nn.Buffer(self.period.new_zeros(situation), persistent=False)
         self.choice = nn.Buffer(self.period.new_zeros(choice))
 
-    @rule
+    @rule(learns=False)
     def reset(self) -> None:
-        self.link[0] = 0
+        self.link = 0
 
-    @rule
-    def choose(self, state: Tensor, acceleration: Tensor) -> float:
+    @rule(learns=False)
+    def choose(self, state: Annotated[Tensor, "features"], acceleration: Annotated[Tensor, "dimensions"]) -> float:
         """Fill `choice` with the next via-point, and return the time to it."""
-        k = int(self.link[0])
-        self.link[0] = min(k + 1, self.via_points)
-        self.choice.copy_(self.via[k])
-        for j in range(self.features + self.dimensions):
-            error = float(state[j] if j < self.features else acceleration[j - self.features])
-            error -= float(self.expected[k, j])
-            if j < self.features and self.period[j] > 0:
-                error = wrap(error, float(self.period[j]))
-            for i in range(len(self.choice)):  # in this order in both engines, which then plan from the same data
-                self.choice[i] += float(self.gain[k, i, j]) * error
+        k, self.link = self.link, min(self.link + 1, self.via_points)
+        self.error[: self.features].copy_(state)
+        self.error[self.features :].copy_(acceleration)
+        wrap_(self.error.sub_(self.expected[k])[: self.features], self.period)
+        self.choice.copy_(self.via[k]).addmv_(self.gain[k], self.error)
         return float(self.durations[k])

@@ -3,12 +3,12 @@
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from viatorch.checks import Count, Finite, Period, Positive, Whole, checked
-from viatorch.jit import rule
+from viatorch.jit import Constant, rule
 from viatorch.layers.box_grid import BoxGrid
-from viatorch.learners.replay.state_frame import StateFrame
+from viatorch.learners.replay.state_frame import Code, State, StateFrame
 
 
 class BoxFeatures(StateFrame):
@@ -42,10 +42,9 @@ class BoxFeatures(StateFrame):
     ) -> None:
         super().__init__(low, high, period, goal, mirror, mirror_by)
         self.grid = BoxGrid(boxes, low, high, units="box", period=period, dtype=torch.float64)
-        self.inputs, self.constant = self.in_features + 1, constant
+        self.inputs, self.code_size, self.constant = self.in_features + 1, self.in_features + 2, constant
         box, local = self.grid(self.origin)
-        self.goal_box, self.goal_local = -1 if goal is None else int(box), nn.Buffer(local)
-        self.folded = nn.Buffer(torch.zeros_like(local), persistent=False)
+        self.goal_box, self.goal_local = -1 if goal is None else int(box), Constant(local)
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         offset, side = self.fold(state)
@@ -54,15 +53,12 @@ class BoxFeatures(StateFrame):
         return box, torch.cat([local - at_goal * self.goal_local, (1 - at_goal) * self.constant], -1), side
 
     @rule
-    def encode(self, state: Tensor, code: Tensor) -> float:
+    def encode(self, state: State, code: Code) -> float:
         """`forward` for one state: fill `code`, and return the side."""
-        flipped = self.is_flipped(state)
-        for i in range(self.in_features):
-            self.folded[i] = float(self.origin[i]) + self.offset(state, i, flipped)
-        local = code[1 : self.inputs]
-        box = self.grid.locate(self.folded, local)
-        code[0], code[self.inputs] = box, self.constant
+        side, local = self._fold(state), code[1:-1]
+        code[0] = box = self.grid.locate(self.offsets.add_(self.origin), local)
+        code[-1] = self.constant
         if box == self.goal_box:
-            local.add_(self.goal_local, alpha=-1.0)
-            code[self.inputs] = 0.0
-        return -1.0 if flipped else 1.0
+            local.sub_(self.goal_local)
+            code[-1] = 0.0
+        return side

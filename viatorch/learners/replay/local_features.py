@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from viatorch.checks import Finite, Period, Whole, checked, per_item
-from viatorch.jit import rule
+from viatorch.jit import Constant, gather, rule
 from viatorch.layers.agsbf import Radius
-from viatorch.learners.replay.state_frame import StateFrame
+from viatorch.learners.replay.state_frame import Code, State, StateFrame
 
 
 class LocalFeatures(StateFrame):
@@ -53,10 +53,11 @@ class LocalFeatures(StateFrame):
             raise ValueError(f"unit_features should be among 0 to {count - 1}, not {chosen}")
 
         def given(name: str, value: float | list[float] | None, default: Tensor) -> Tensor:
-            return nn.Buffer(default if value is None else span.new_tensor(per_item(name, value, len(default))))
+            return Constant(default if value is None else span.new_tensor(per_item(name, value, len(default))))
 
         self.places, self.inputs = len(chosen), count + (goal is None)
-        self.unit_features = nn.Buffer(torch.tensor(chosen))
+        self.code_size = self.places + self.inputs
+        self.unit_features = Constant(torch.tensor(chosen), below=count)
         self.radius = given("radius", radius, 0.045 * self.places * span[chosen])
         self.scale = given("scale", scale, span / 4)
 
@@ -71,14 +72,11 @@ class LocalFeatures(StateFrame):
         return torch.cat(parts, -1), side
 
     @rule
-    def encode(self, state: Tensor, code: Tensor) -> float:
+    def encode(self, state: State, code: Code) -> float:
         """`forward` for one state: fill `code`, and return the side."""
-        flipped = self.is_flipped(state)
-        for k in range(self.places):
-            code[k] = self.offset(state, int(self.unit_features[k]), flipped) / float(self.radius[k])
+        side, inputs = self._fold(state), code[self.places :]
+        gather(self.offsets, self.unit_features, code[: self.places]).div_(self.radius)
+        inputs[-1] = 1.0  # the constant, if there is one
         for i in range(self.in_features):
-            offset = self.offset(state, i, flipped)
-            code[self.places + i] = offset / math.hypot(offset, float(self.scale[i]))
-        if self.inputs > self.in_features:
-            code[self.places + self.in_features] = 1.0
-        return -1.0 if flipped else 1.0
+            inputs[i] = self.offsets[i] / math.hypot(self.offsets[i], self.scale[i])
+        return side

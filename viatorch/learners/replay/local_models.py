@@ -1,14 +1,16 @@
 """A Gaussian network whose units hold linear models, as the boxes of Kimura & Kobayashi 1999 do."""
 
-from typing import Any
+from typing import Annotated
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from viatorch.checks import Finite
 from viatorch.jit import rule
-from viatorch.kernels.gaussian import sparse_add_, sparse_dot
 from viatorch.layers.agsbf import AGSBF
+from viatorch.layers.gaussian_units import Input
 
+Inputs = Annotated[Tensor, "*inputs"]
 DAMPING = 1e-4  # bounds a normalised step where all the inputs vanish
 
 
@@ -18,34 +20,19 @@ class LocalModels(AGSBF):
     Several models can share the units, and so the work of finding the basis.
     """
 
-    def __init__(self, in_features: int, out_features: int, **options: Any) -> None:
-        super().__init__(in_features, out_features, **options)
-        self.inherited = nn.Buffer(self.radius.new_zeros(out_features), persistent=False)
-
     @rule
-    def cover(self, place: Tensor) -> None:
+    def cover(self, place: Input) -> None:
         """Add a unit if none is near, with the coefficients that held there. Growth just stops at `max_units`."""
-        if int(self.size[0]) < self.max_units and self.is_novel(place):
-            for row in range(self.out_features):
-                self.inherited[row] = self.output(place, row)
-            unit = self.allocate(place)
-            for row in range(self.out_features):
-                self.weight[row, unit] = float(self.inherited[row])
+        if self.size[0] < self.max_units and self.is_novel(place):
+            self.allocate(place, self.evaluate(place, self.scratch))
 
-    @rule
-    def predict(self, place: Tensor, first: int, inputs: Tensor) -> float:
+    @rule(learns=False)
+    def predict(self, place: Input, first: int, inputs: Inputs) -> float:
         """The units' models of `inputs`, blended by the basis at `place` (Miyamoto et al. 2004, eq. 17)."""
-        slot, total = self.activate(place), 0.0
-        blocks, basis = self.blocks[slot][: int(self.live[slot])], self.values[slot]
-        for i in range(len(inputs)):
-            total += float(inputs[i]) * sparse_dot(self.weight[first + i], blocks, basis)
-        return total
+        return float(torch.dot(self.evaluate(place, self.scratch[: len(inputs)], first), inputs))
 
     @rule
-    def correct(self, place: Tensor, first: int, inputs: Tensor, change: float) -> None:
+    def correct(self, place: Input, first: int, inputs: Inputs, change: Finite) -> None:
         """Normalised LMS: the least step of the weights that moves `predict` by `change`, damped near zero inputs."""
-        step = change / (self.basis_norm(place) * float(torch.dot(inputs, inputs)) + DAMPING)
-        slot = self.activate(place)
-        blocks, basis = self.blocks[slot][: int(self.live[slot])], self.values[slot]
-        for i in range(len(inputs)):
-            sparse_add_(self.weight[first + i], blocks, basis, step * float(inputs[i]))
+        step = change / (self.index.norm(place) * float(torch.dot(inputs, inputs)) + DAMPING)
+        self.add_basis(place, inputs, alpha=step, first=first)

@@ -5,15 +5,14 @@ import math
 import torch
 from torch import nn
 
-from viatorch.checks import Count, checked
-from viatorch.jit import Compilable, rule
+from viatorch.checks import Count, Finite, checked
+from viatorch.jit import Compilable, Scalar, rule
 
 GOLDEN = (math.sqrt(5) - 1) / 2
-STORED, DRAWN = range(2)
 
 
 class ReplayMemory(Compilable):
-    """A ring of decisions. Write the next one into row `head()` of each buffer, and then call `keep()`.
+    """A ring of decisions. Write the next one into row `head()`, and then `keep` it.
 
     - `codes`, `next_codes`: (capacity, code_size), the states before and after the decision.
     - `actions`, `lows`, `highs`: (capacity, actions), what was done, and the limits that held.
@@ -30,23 +29,19 @@ class ReplayMemory(Compilable):
         self.codes, self.next_codes = zeros(code_size), zeros(code_size)
         self.actions, self.lows, self.highs = zeros(actions), zeros(actions), zeros(actions)
         self.rewards, self.discounts = zeros(), zeros()
-        self.counts = nn.Buffer(torch.zeros(2, dtype=torch.long))
-
-    @rule
-    def stored(self) -> int:
-        """How many decisions were ever kept."""
-        return int(self.counts[STORED])
+        self.stored, self.drawn = Scalar(0, below=2**62), Scalar(0, below=2**62)  # how many, ever
 
     @rule
     def head(self) -> int:
-        return self.stored() % len(self.rewards)
+        return self.stored % len(self.rewards)
 
     @rule
-    def keep(self) -> None:
-        self.counts[STORED] += 1
+    def keep(self, reward: Finite, discount: Finite) -> None:
+        self.rewards[self.head()], self.discounts[self.head()] = reward, discount
+        self.stored += 1
 
     @rule
     def draw(self) -> int:
         """A kept row. Steps of the golden ratio visit them all evenly, and need no random numbers."""
-        self.counts[DRAWN] += 1
-        return int(int(self.counts[DRAWN]) * GOLDEN % 1 * min(self.stored(), len(self.rewards)))
+        self.drawn += 1
+        return int(self.drawn * GOLDEN % 1 * min(self.stored, len(self.rewards)))

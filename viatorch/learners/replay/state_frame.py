@@ -7,8 +7,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from viatorch.checks import Finite, Period, Whole, checked, each_period, per_item, require_features
-from viatorch.jit import Compilable, rule, wrap
+from viatorch.jit import OUT, Compilable, Constant, rule, wrap_
 
+State = Annotated[Tensor, "in_features"]
+Code = Annotated[Tensor, "code_size", OUT]
 MAX_FEATURES = 100  # a quadratic model has half their square in weights, in every unit or box
 
 
@@ -21,6 +23,9 @@ class StateFrame(Compilable):
         mirror: the sign, 1 or -1, that each feature's offset takes in the task's mirror image...
         mirror_by: ...which stands in for each state that has a negative offset in this feature.
     """
+
+    inputs: int  # of the models, at the end of a code
+    code_size: int
 
     @checked
     def __init__(
@@ -41,9 +46,10 @@ class StateFrame(Compilable):
         if mirror and (mirror_by >= count or signs[mirror_by] > 0):
             raise ValueError(f"mirror_by should be a feature whose sign in mirror is -1, not {mirror_by}")
         self.mirrored, self.mirror_by = bool(mirror), mirror_by if mirror else 0
-        self.span, self.signs = nn.Buffer(highs - lows, persistent=False), nn.Buffer(lows.new_tensor(signs))
-        self.period = nn.Buffer(lows.new_tensor(each_period(period, count)))
-        self.origin = nn.Buffer((lows + highs) / 2 if goal is None else lows.new_tensor(per_item("goal", goal, count)))
+        self.span, self.signs = Constant(highs - lows, persistent=False), Constant(lows.new_tensor(signs))
+        self.period = Constant(lows.new_tensor(each_period(period, count)))
+        self.origin = Constant((lows + highs) / 2 if goal is None else lows.new_tensor(per_item("goal", goal, count)))
+        self.offsets = nn.Buffer(torch.zeros_like(lows), persistent=False)
 
     def fold(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The offsets, (..., features), and the side, (...): -1 where the state was mirrored, or else 1."""
@@ -55,13 +61,10 @@ class StateFrame(Compilable):
         return torch.where(flipped, offset * self.signs, offset), 1 - 2 * flipped[..., 0].to(state)
 
     @rule
-    def is_flipped(self, state: Tensor) -> bool:
-        """Whether the mirror image stands in for this state."""
-        return self.mirrored and self.offset(state, self.mirror_by, False) < 0
-
-    @rule
-    def offset(self, state: Tensor, i: int, flipped: bool) -> float:
-        offset, period = float(state[i]) - float(self.origin[i]), float(self.period[i])
-        if period > 0:
-            offset = wrap(offset, period)
-        return offset * float(self.signs[i]) if flipped else offset
+    def _fold(self, state: Tensor) -> float:
+        """`fold` for one state: fill `offsets`, and return the side."""
+        offsets = wrap_(self.offsets.copy_(state).sub_(self.origin), self.period)
+        if self.mirrored and offsets[self.mirror_by] < 0:
+            offsets.mul_(self.signs)
+            return -1.0
+        return 1.0
