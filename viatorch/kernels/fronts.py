@@ -1,7 +1,8 @@
 """Symmetric equations along a chain, solved a link at a time.
 
-A link's `front` (W, W + 1) is the upper half of its equations, with the right side last. Its own unknowns come first,
-up to column `end`. Then come `states` unknowns that are the next link's last own ones, and any that all links share.
+A link's `front` is the upper half of its W equations, then their right side, then padding to `row_length(W)`. Its own
+unknowns come first, up to column `end`. Then come `states` unknowns that are the next link's last own ones, and any
+that all links share.
 """
 
 from functools import partial
@@ -9,11 +10,16 @@ from functools import partial
 import numpy as np
 
 from viatorch.jit.functions import REORDER, kernel
+from viatorch.kernels.lanes import WIDTH, load, store
 
 Array = np.ndarray
 
 # A part of a kernel, which only compiled code calls. It allocates nothing, and so counts no references.
 part = partial(kernel, cache=False, no_cpython_wrapper=True, _nrt=False, fastmath=REORDER["fastmath"])
+
+
+def row_length(width: int) -> int:
+    return (width // WIDTH + 1) * WIDTH
 
 
 @part
@@ -22,8 +28,8 @@ def add_outer(front: Array, first: int, weight: float, vector: Array) -> None:
     for i in range(first, len(front)):
         factor = weight * vector[i]
         if factor != 0:
-            for j in range(np.uint64(i), np.uint64(len(vector))):  # unsigned: no test for a negative index
-                front[i, j] += factor * vector[j]
+            for j in range(i & -WIDTH, len(vector), WIDTH):  # what falls below the diagonal is never used
+                store(front[i], j, load(vector, j) * factor + load(front[i], j))
 
 
 @part

@@ -15,7 +15,8 @@ import numpy as np
 
 from viatorch.jit.functions import REORDER, kernel
 from viatorch.kernels import profile
-from viatorch.kernels.fronts import Array, add_outer, eliminate, part, substitute
+from viatorch.kernels.fronts import Array, add_outer, eliminate, part, row_length, substitute
+from viatorch.kernels.lanes import full, load, store, total
 from viatorch.kernels.profile import ACCELERATION, INNER, JERK, LANES, PIECES, ROWS, STATES, UNKNOWNS, VELOCITY
 
 # The ledger: the room under a limit, which the search may overdraw; a positive slack, which it brings to equal the
@@ -56,8 +57,8 @@ def search(
         columns[-1, :, STATES + 2 :] += 2 * dims
     width, speeds = start + (6 if closed else 4) * dims, _SPEEDS if speed < np.inf else 0
     ledgers, rows = np.zeros((legs, 5, 2 * dims * ROWS + speeds)), np.zeros((*shape, ROWS, LANES))
-    fronts, steps = np.empty((legs, width, width + 1)), np.zeros((legs, width))
-    scratch = np.zeros((legs, speeds, width)), np.zeros((LANES, LANES)), np.ones(legs)
+    fronts, steps = np.empty((legs, width, row_length(width))), np.zeros((legs, width))
+    scratch = np.zeros((legs, speeds, row_length(width))), np.zeros((UNKNOWNS, ROWS)), np.ones(legs)
     knots, z, units, limits = (np.array(x, float, order="C") for x in (knots, guess, units, limits))
     found = _search(knots, z, units, limits, float(speed), columns, ledgers, rows, fronts, steps, *scratch)
     return (z[:, 0, INNER:STATES], rows[..., UNKNOWNS]) if found else None
@@ -76,7 +77,7 @@ def _search(
     fronts: Array,
     steps: Array,
     speeds: Array,
-    block: Array,
+    work: Array,
     cautions: Array,
 ) -> bool:
     legs, dims, _ = z.shape
@@ -85,32 +86,32 @@ def _search(
         ramp = min(ramp, limits[2, d] / limits[3, d])
     barrier, before, settling = _FIRST_BARRIER, np.inf, False
     for iteration in range(_MAX_STEPS):
-        total, legal = 0.0, True
+        time, legal = 0.0, True
         for k in range(legs):
-            duration = _measure(knots, k, z[k], units[k], limits, block, rows[k], ledgers[k, _ROOM])
+            duration = _measure(knots, k, z[k], units[k], limits, work, rows[k], ledgers[k, _ROOM])
             _measure_speed(rows[k], limits, speed, columns[k], speeds[k], ledgers[k, _ROOM])
             inside, surprised = _review(ledgers[k], 2 * dims * ROWS, barrier * duration, iteration == 0)
-            total, legal = total + duration, legal and inside
+            time, legal = time + duration, legal and inside
             if settling:  # what is left is to become legal, which small steps do
                 cautions[k] *= 1.5 if inside else 4.0
             elif iteration > 0:
                 cautions[k] = min(1.5 * cautions[k], 1e3) if surprised else max(0.8 * cautions[k], 0.3)
-            _assemble(ledgers[k], rows[k], speeds[k], limits, speed, _CALM * duration, columns[k], block, fronts[k])
+            _assemble(ledgers[k], rows[k], speeds[k], limits, speed, _CALM * duration, columns[k], work, fronts[k])
             for i in range(INNER, STATES):
                 h, c, least = z[k, 0, i], columns[k, 0, i], min(ramp, duration / PIECES)
                 push = _EVEN * least * least / h
-                fronts[k, c, -1] += push - h
+                fronts[k, c, fronts.shape[1]] += push - h
                 fronts[k, c, c] += 2 * push + cautions[k] * (0.5 * h + 5 * barrier * duration)
             eliminate(fronts, k, end, 2 * dims)
-        settling |= iteration >= _HURRY or (barrier <= _LAST_BARRIER and before - total < _SETTLED * total)
-        if not total < np.inf:
+        settling |= iteration >= _HURRY or (barrier <= _LAST_BARRIER and before - time < _SETTLED * time)
+        if not time < np.inf:
             return False
         if settling and legal:
             return True
-        before, excess, change = total, 0.0, 0.0
+        before, excess, change = time, 0.0, 0.0
         for k in range(legs - 1, -1, -1):
             substitute(fronts, k, end, 2 * dims, steps)
-            excess += _foresee(rows[k], speeds[k], columns[k], steps[k], block[0], ledgers[k]) / legs
+            excess += _foresee(rows[k], speeds[k], columns[k], steps[k], work[0], ledgers[k]) / legs
             for i in range(INNER, STATES):
                 change = max(change, abs(steps[k, columns[k, 0, i]]))
         # The mean excess sets the step, or among many segments the worst would always hold up the rest.
@@ -132,21 +133,19 @@ def _measure(
             if INNER <= i < STATES:
                 units[d, i] = z[d, i]
                 duration += z[d, i] * (d == 0)
-            for m in range(LANES):
-                lanes[i, m] = z[d, i]
+            store(lanes[i], 0, full(z[d, i]))
             lanes[i, i] += _CHANGE * units[d, i]
         profile.control_points(lanes, knots[k + 1, d] - knots[k, d], rows[d])
         for r in range(ROWS):
             row, scale = rows[d, r], 1 / limits[(r >= VELOCITY) + (r >= ACCELERATION) + (r >= JERK), d]
-            value, size = row[UNKNOWNS], 0.0
-            for m in range(LANES):
-                row[m] = (row[m] - value) * (scale / _CHANGE)
-                size += abs(row[m])
+            value = row[UNKNOWNS]
+            slopes = (load(row, 0) - value) * (scale / _CHANGE)
+            store(row, 0, slopes)
             row[UNKNOWNS], below, above = value, 1 + value * scale, 1 - value * scale
             if r < VELOCITY:
                 x = knots[k + (r >> 2), d]
                 below, above = (x - limits[_LOW, d] + value) * scale, (limits[_HIGH, d] - x - value) * scale
-            if size == 0 and min(below, above) >= -_ROUNDING:  # it is given, and may lie on its limit
+            if total(abs(slopes)) == 0 and min(below, above) >= -_ROUNDING:  # it is given, and may lie on its limit
                 below = above = 1.0
             room[2 * (d * ROWS + r)], room[2 * (d * ROWS + r) + 1] = below + _ROUNDING, above + _ROUNDING
     return duration
@@ -200,18 +199,16 @@ def _assemble(
     speed: float,
     calm: float,
     columns: Array,
-    block: Array,
+    work: Array,
     front: Array,
 ) -> None:
-    """Write Newton's equations for a segment's limits. `block` gathers those of one dimension."""
-    width = len(front)
+    """Write Newton's equations for a segment's limits."""
+    width, weights, sums = len(front), work[0], work[1]
     for i in range(width):
-        for j in range(width + 1):
-            front[i, j] = 0.0
+        for j in range(i & -LANES, front.shape[1], LANES):
+            store(front[i], j, full(0.0))
     for d in range(len(rows)):
-        for i in range(LANES):
-            for m in range(LANES):
-                block[i, m] = 0.0
+        right = full(0.0)
         for r in range(ROWS):
             row, below, above = rows[d, r], _weigh(ledger, 2 * (d * ROWS + r)), _weigh(ledger, 2 * (d * ROWS + r) + 1)
             weight, pull = below[0] + above[0], below[1] - above[1]
@@ -219,15 +216,17 @@ def _assemble(
                 weight, pull = weight + calm, pull - calm * row[UNKNOWNS] / limits[2, d]
             elif len(speeds) > 0 and VELOCITY <= r < ACCELERATION:
                 weight += ledger[_PRICE, r - ACCELERATION] * (limits[1, d] / speed) * (limits[1, d] / speed)
-            for i in range(LANES):
-                factor = weight * row[i] if i < UNKNOWNS else pull
-                if factor != 0:
-                    for m in range(LANES):
-                        block[i, m] += factor * row[m]
+            weights[r], right = weight, load(row, 0) * pull + right
+        store(sums, LANES, right)
         for i in range(UNKNOWNS):
-            front[columns[d, i], width] += block[UNKNOWNS, i]
+            even = odd = full(0.0)  # two sums, so that neither waits for the other
+            for r in range(0, ROWS, 2):
+                even = load(rows[d, r], 0) * (weights[r] * rows[d, r, i]) + even
+                odd = load(rows[d, r + 1], 0) * (weights[r + 1] * rows[d, r + 1, i]) + odd
+            store(sums, 0, even + odd)
+            front[columns[d, i], width] += sums[LANES + i]
             for m in range(i, UNKNOWNS):
-                front[min(columns[d, i], columns[d, m]), max(columns[d, i], columns[d, m])] += block[i, m]
+                front[min(columns[d, i], columns[d, m]), max(columns[d, i], columns[d, m])] += sums[m]
     for r in range(len(speeds)):
         weight, pull = _weigh(ledger, r - _SPEEDS)
         add_outer(front, np.int64(0), weight, speeds[r])
@@ -243,9 +242,7 @@ def _foresee(rows: Array, speeds: Array, columns: Array, step: Array, own: Array
         for i in range(LANES):
             own[i] = step[columns[d, i]] if i < UNKNOWNS else 0.0
         for r in range(ROWS):
-            change, c = 0.0, 2 * (d * ROWS + r)
-            for m in range(LANES):
-                change += rows[d, r, m] * own[m]
+            change, c = total(load(rows[d, r], 0) * load(own, 0)), 2 * (d * ROWS + r)
             ledger[_FORESEEN, c], ledger[_FORESEEN, c + 1] = ledger[_ROOM, c] + change, ledger[_ROOM, c + 1] - change
     for r in range(len(speeds)):
         ledger[_FORESEEN, r - _SPEEDS] = ledger[_ROOM, r - _SPEEDS]

@@ -12,11 +12,12 @@ One dimension has these `UNKNOWNS`:
 
 import numpy as np
 
+from viatorch.kernels import lanes
 from viatorch.kernels.fronts import Array, part
 
 PIECES, INNER, UNKNOWNS = 7, 4, 15
 STATES = INNER + PIECES
-LANES = UNKNOWNS + 1  # a copy of the unknowns for a small change in each, and the last for none
+LANES = lanes.WIDTH  # 16 copies of the unknowns: one for a small change in each, and the last for none
 VELOCITY, ACCELERATION, JERK, ROWS = 8, 17, 25, 32  # where each kind of row begins, after the positions
 
 
