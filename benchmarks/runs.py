@@ -40,11 +40,12 @@ def wall(*arguments: str, **environment: str) -> float:
 
 
 def until_training(folder: Path, **environment: str) -> float:
-    """From the start of the default command to its progress bar."""
+    """From the start of the default command to its first curves."""
     started, command = time.perf_counter(), [sys.executable, TRAIN, f"hydra.run.dir={folder}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | environment) as process:
-        while b"%|" not in (line := process.stderr.read1()):
-            assert line, "the command ended before it trained"
+        while not (folder / "tensorboard").exists():
+            assert process.poll() is None, "the command ended before it trained"
+            time.sleep(0.01)
         elapsed = time.perf_counter() - started
         process.terminate()
         process.communicate()

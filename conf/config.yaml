@@ -12,6 +12,8 @@ trials: null
 steps: null
 log_every: null
 check_every: null
+checks: true
+check_share: null
 restart_after: null
 restart_at_bump: false
 engine: compiled
@@ -45,6 +47,7 @@ hydra:
         seed, num_runs      run i has seed `seed + i`
         trials or steps     the length of a run, in episodes or in plant samples
         env                 miyamoto, kimura, pendulum, mountain_car, `gym env.id=ID`, or `own env._target_=CLASS`
+        checks              false leaves out the noise-free checks, so the plant takes no other step
         engine              compiled, or eager to debug
         threads             runs at a time; by default one a core
         figures             false skips the pictures

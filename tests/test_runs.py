@@ -36,7 +36,7 @@ def test_a_run_folder_holds_everything(tmp_path):
     summary = run_in(tmp_path, "via_point", "trials=20", "num_runs=2", "log_every=5", "figures=true")
     assert summary.keys() == {"agent", "train_seconds", "train_cpu_seconds", "runs"}
     assert summary["runs"][0].keys() == {
-        *("seed", "steps", "decisions", "score", "best_score", "solved", "bumps"),
+        *("seed", "steps", "check_steps", "decisions", "score", "best_score", "solved", "bumps"),
         *("first_success_steps", "swing_jerk", "peak_jerk", "balance_jerk", "action_change", "interval"),
     }
     assert {path.name for path in (tmp_path / "figures").iterdir()} == {
@@ -51,7 +51,7 @@ def test_a_run_folder_holds_everything(tmp_path):
         assert [step for step, _ in points] == [5, 10, 15, 20]
         assert points[-1][1] == pytest.approx((runs[0][tag][-1][1] + runs[1][tag][-1][1]) / 2, rel=1e-6)
     board = events(tmp_path / "tensorboard/mean")
-    assert len(board.Tags()["images"]) == 2
+    assert len(board.Tags()["images"]) == 3
     assert b"agent.critic.gamma" in board.PluginTagToContent("hparams")["_hparams_/session_start_info"]
 
 
@@ -200,7 +200,7 @@ def test_a_diverging_run_says_so_and_its_last_checkpoint_loads(agent, key, tmp_p
 
 def test_one_failed_run_does_not_cost_the_others(tmp_path, monkeypatch):
     save = checkpoint.save
-    monkeypatch.setattr(checkpoint, "save", lambda path, state: save(path, state) if state["seed"] else 1 / 0)
+    monkeypatch.setattr(checkpoint, "save", lambda path, state, write: save(path, state) if state["seed"] else 1 / 0)
     with pytest.raises(RunError, match=r"1 of 2 runs failed \(seed 0\)"):
         run_in(tmp_path, *SHORT)
     summary = RunFolder(tmp_path).read_summary()

@@ -18,6 +18,7 @@ from viatorch.plants import Outcome, Plant
 
 if TYPE_CHECKING:
     from viatorch.experiment.api import load, train
+    from viatorch.experiment.online import online
 
 __all__ = [
     "AGSBF",
@@ -42,6 +43,7 @@ __all__ = [
     "fit_via_points",
     "inline",
     "load",
+    "online",
     "optimize_timing",
     "rule",
     "train",
@@ -49,7 +51,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """`load` and `train` bring in Hydra and TensorBoard, which a user of the layers should not pay for."""
-    if name in ("load", "train"):
-        return getattr(importlib.import_module("viatorch.experiment.api"), name)
+    """`load`, `online` and `train` bring in Hydra and TensorBoard, which a user of the layers should not pay for."""
+    if module := {"load": "api", "online": "online", "train": "api"}.get(name):
+        return getattr(importlib.import_module(f"viatorch.experiment.{module}"), name)
     raise AttributeError(f"module 'viatorch' has no attribute {name!r}")

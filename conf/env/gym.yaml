@@ -16,4 +16,5 @@ env:
   max_episode_steps: null
   test_episodes: 20
 
+check_share: 0.25
 threads: 1  # an environment runs in Python, so more threads only wait for each other

@@ -1,7 +1,6 @@
 """The one loop that joins an agent to a plant: for training, and for noise-free episodes."""
 
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -110,6 +109,7 @@ class Loop(Compilable):
             self.agent.mark(tape.marks[t])
             tape.actions[t].copy_(self.agent.action)
             outcome = self.plant.step(self.agent.action, rng)
+            self.steps += 1
             self._observe(outcome.reward)
             tape.states[t + 1].copy_(self.plant.state)
             tape.rewards[t], tape.goal[t], tape.bump[t] = outcome.reward, outcome.goal, outcome.bump
@@ -118,16 +118,24 @@ class Loop(Compilable):
         return 0
 
     def play(
-        self, rng: Generator, noisy: bool = False, stop: threading.Event | None = None, most: int = NEVER
+        self,
+        rng: Generator,
+        noisy: bool = False,
+        most: int = NEVER,
+        stop: Callable[[], Any] = lambda: False,
+        stride: int | None = None,
     ) -> Episode:
-        """One episode without learning. It disturbs the episode under way, so call it on a copy of a training loop."""
+        """One episode without learning. It disturbs the episode under way, so call it on a copy of a training loop.
+
+        It is cut short after `most` samples, or if `stop` says so, which is asked after each `stride` of them.
+        """
         steps, spec, compiled = min(most, self.plant.test_steps), self.plant.spec, self.engine == "compiled"
         states, actions = np.zeros((steps + 1, spec.features)), np.zeros((steps, spec.actions))
         arrays = [states, actions, np.zeros(steps), *np.zeros((3, steps), bool), np.zeros((steps, 2))]
         tape = Episode._make(arrays if compiled else map(torch.from_numpy, arrays))
-        stride = NEVER if compiled and self.plant.resumable else 16  # the others would be slow to stop
+        stride = stride or (NEVER if compiled and self.plant.resumable else 16)  # the others would be slow to stop
         for first in range(0, max(steps, 1), stride):
             ended = self.call("record")(tape, first, last := min(first + stride, steps), rng, rng if noisy else None)
-            if ended or (stop and stop.is_set()):
+            if stop() or ended:
                 break
         return Episode(states[: (ended or last) + 1], *(array[: ended or last] for array in arrays[1:]))

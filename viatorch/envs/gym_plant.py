@@ -36,7 +36,7 @@ class GymPlant(Plant):
         dt: what the agent takes a step to last. By default its durations count steps.
     """
 
-    resumable = False
+    config, resumable = "gym", False
 
     @checked
     def __init__(
@@ -129,6 +129,21 @@ class GymPlant(Plant):
             "max_episode_steps": self.horizon,
             "test_episodes": self.test_episodes,
         }
+
+    def frame_seconds(self) -> float | None:
+        base = self.env.unwrapped
+        if base.render_mode not in (None, "rgb_array") or "rgb_array" not in base.metadata.get("render_modes", ()):
+            return None
+        return getattr(base, "dt", None) or 1 / (base.metadata.get("render_fps") or 30)
+
+    def frame(self) -> np.ndarray:
+        """An environment that was made with no `render_mode` is lent one."""
+        base = self.env.unwrapped
+        mode, base.render_mode = base.render_mode, "rgb_array"
+        try:
+            return np.array(base.render())
+        finally:
+            base.render_mode = mode
 
     def _serve(self, request: int) -> bool:
         command, state, reward, terminated, truncated = self._arrays  # NumPy is quicker to write to

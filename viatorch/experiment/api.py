@@ -15,10 +15,10 @@ from torch import Tensor
 from viatorch.agents import Agent
 from viatorch.experiment import checkpoint
 from viatorch.experiment.build import ANY, build, name_of
-from viatorch.experiment.config import COMMAND_KEYS, MAY_CHANGE_ON_RESUME, Settings, compose, conflict, settle
+from viatorch.experiment.config import COMMAND_KEYS, MAY_CHANGE_ON_RESUME, Settings, compose, conflict, resolved, settle
 from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.run import rank
+from viatorch.experiment.run import Run, rank
 from viatorch.experiment.training import make_runs, raise_failures, train_in_folder, train_in_memory
 from viatorch.experiment.workers import plain_torch, trainable
 from viatorch.plants import Plant
@@ -48,60 +48,76 @@ def train(
     """Train one run.
 
     Args:
-        env: a Gymnasium environment with box spaces, or a `Plant`.
+        env: a Gymnasium environment whose actions are a box, or a `Plant`.
         agent: the name of a recipe, or an agent that you have built, which is trained in place.
         folder: where to leave a run folder, for a recipe. By default nothing is written.
         resume: go on with the run in `folder`. Pass what you passed before; only the length and the like may change.
         preset: the `env` whose settings to use, such as "pendulum". By default they follow from the ranges.
         overrides: keys with dots, as on the command line: {"agent.critic.lr": 0.1}. A `_target_` may be a class.
-        settings: keys without: `seed`, `steps`, `trials`, `engine` and so on.
+        settings: keys without: `seed`, `steps`, `trials`, `checks` and so on.
     """
-    built = trainable(agent) if isinstance(agent, Agent) else None
     if resume is not False and (resume is not True or not folder):
         raise ConfigError("resume should be True or False, with the run's folder as folder")
+    place = RunFolder(folder) if folder else None
+    run = prepare(env, agent, place, resume, preset, (overrides or {}) | settings, {})
+    summary = train_in_folder(run.settings, [run], place, resume) if place else train_in_memory(run.settings, [run])
+    raise_failures([run])
+    best = copy.deepcopy(run.agent)
+    best.load_state_dict(checkpoint.with_best(run.agent.state_dict(), run.best))
+    return Trained(run.agent, summary["runs"][0] | {"cpu_seconds": run.cpu_seconds}, run.history, best)
+
+
+def prepare(
+    env: Any,
+    agent: str | Agent,
+    folder: RunFolder | None,
+    resume: bool,
+    preset: str | None,
+    given: dict[str, Any],
+    fixed: dict[str, Any],
+) -> Run:
+    """The one run that a call from Python asks for. The user has `given` some keys, and our caller has `fixed` some."""
+    built = trainable(agent) if isinstance(agent, Agent) else None
     if built and folder:
         raise ConfigError("folder needs a recipe's name; save an agent of your own through its state_dict")
-    kind = env.config if isinstance(env, Plant) else "gym"
-    name = agent if isinstance(agent, str) else type(agent).__name__
-    config = compose([f"agent={'via_point' if built else name}", f"env={preset or kind}"])
-    given = {"num_runs": 1} | (overrides or {}) | settings
-    changes = {
-        key: value.tolist() if isinstance(value, np.ndarray | np.generic | Tensor) else value
-        for key, value in given.items()
-    }
-    for key in changes:
+    is_plant, name = isinstance(env, Plant), agent if isinstance(agent, str) else type(agent).__name__
+    for key in given:
         if (root := key.partition(".")[0]) in COMMAND_KEYS:
             raise ConfigError(f"{key} is a key of the command alone")
-        made = key in ("env", "env.id", "env._target_") or key.startswith("env.kwargs") or kind != "gym"
+        made = key in ("env", "env.id", "env._target_") or key.startswith("env.kwargs") or is_plant
         if (root == "env" and made) or (root == "agent" and built):
             raise ConfigError(f"{key} cannot change an {root} that is already built")
-    classes = [value for value in changes.values() if isinstance(value, type)]
+    config = compose(
+        [f"agent={'via_point' if built else name}", f"env={preset or (env.config if is_plant else 'gym')}"]
+    )
+    changes = {"num_runs": 1} | given | fixed
+    allow: list[Any] = [ANY, *(value for value in changes.values() if isinstance(value, type))]
     with open_dict(config):
         for key, value in changes.items():
+            value = value.tolist() if isinstance(value, np.ndarray | np.generic | Tensor) else value
             OmegaConf.update(config, key, name_of(value) if isinstance(value, type) else value, force_add=True)
         if config.num_runs != 1:
             raise ConfigError("num_runs should be 1, since there is one environment: call train once a seed")
-        if kind == "gym":
+        if not is_plant:
+            if "kwargs" not in config.env:
+                raise ConfigError(f"preset should be one for an environment, such as pendulum, not {preset}")
             config.env.id = "?"
-            env = build({**OmegaConf.to_object(config.env), "id": env}, "env", None)  # type: ignore[dict-item]
-        config.env = {}
-        config.agent = {} if built else config.agent
-    checked = dataclasses.replace(settle(config, name, changes, trainable(env)), env=env.settings())
-    place = RunFolder(folder) if folder else None
-    if place and resume:
-        checked = _as_stored(checked, place, changes)
-    runs = make_runs(checked, place, [*classes, ANY], env, built)
-    summary = train_in_folder(checked, runs, place, resume) if place else train_in_memory(checked, runs)
-    raise_failures(runs)
-    (run,), best = runs, copy.deepcopy(runs[0].agent)
-    best.load_state_dict(checkpoint.with_best(run.agent.state_dict(), run.best))
-    return Trained(run.agent, summary["runs"][0] | {"cpu_seconds": run.cpu_seconds}, run.history, best)
+            env = build(resolved(config.env) | {"id": env}, "env", allow)
+        recorded = trainable(env).settings()
+        config.env, config.agent = {"object": recorded["object"]}, {} if built else config.agent
+    settings = dataclasses.replace(settle(config, name, changes, env), env=recorded)
+    (run,) = make_runs(
+        _as_stored(settings, folder, given) if folder and resume else settings, folder, allow, env, built
+    )
+    return run
 
 
 def _as_stored(settings: Settings, folder: RunFolder, given: dict[str, Any]) -> Settings:
     stored = Settings.check(folder.read_config())
     if "log_every" not in given:
         settings = dataclasses.replace(settings, log_every=stored.log_every)
+    if "check_share" not in given:
+        settings = dataclasses.replace(settings, check_share=stored.check_share)
     for key, value in (vars(settings) | {"unit": settings.unit}).items():
         if key not in MAY_CHANGE_ON_RESUME and (change := conflict(getattr(stored, key), value, f".{key}")):
             raise ConfigError(f"{change}: see {folder.config}")

@@ -26,6 +26,7 @@ class Board:
         self.written = {"mean": 0} | {f"seed_{run.seed}": 0 for run in runs}  # the last step of each
         score = runs[0].plant.score_name
         self.tags = {"training_score": f"1_learning/{score}", "score": f"1_learning/{score}_noise_free"}
+        self.hidden = ("at", "steps") if settings.checks else ("at", "steps", "score")  # it is then that of training
         restart = Event(wall_time=time.time(), session_log=SessionLog(status=SessionLog.START))
         for name in self.written:
             (path / name).mkdir(parents=True, exist_ok=True)
@@ -51,7 +52,19 @@ class Board:
         width, height = Image.open(picture).size
         image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=picture.read_bytes())
         self._append(
-            "mean", [_event(step, Summary(value=[Summary.Value(tag=f"4_figures/{picture.stem}", image=image)]))]
+            "mean",
+            [
+                _event(
+                    step,
+                    Summary(
+                        value=[
+                            Summary.Value(
+                                tag=f"4_figures/{picture.stem}{picture.suffix.replace('.png', '')}", image=image
+                            )
+                        ]
+                    ),
+                )
+            ],
         )
 
     def _write_curves(self, name: str, runs: list[Run]) -> None:
@@ -63,7 +76,7 @@ class Board:
             values = [
                 Summary.Value(tag=self._tag(curve), simple_value=mean)
                 for curve, mean in means.items()
-                if math.isfinite(mean) and curve not in ("at", "steps")
+                if math.isfinite(mean) and curve not in self.hidden
             ]
             events.append(_event(step, Summary(value=values)))
             self.written[name] = step

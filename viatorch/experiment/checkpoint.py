@@ -6,7 +6,7 @@ import io
 import os
 import pickle
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +42,10 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise FolderError(f"could not write {path}: {error.strerror}") from error
 
 
-def save(path: Path, state: dict[str, Any]) -> None:
+def save(path: Path, state: dict[str, Any], write: Callable[[Path, bytes], None] = write_atomically) -> None:
     buffer = io.BytesIO()
     torch.save({"viatorch": True, "format": FORMAT, **state}, buffer)
-    write_atomically(path, buffer.getvalue())
+    write(path, buffer.getvalue())
 
 
 def read(path: Path) -> dict[str, Any]:

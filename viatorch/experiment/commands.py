@@ -19,7 +19,7 @@ from viatorch.experiment.checkpoint import write_atomically
 from viatorch.experiment.config import MAY_CHANGE_ON_RESUME, Settings, overridden_keys, resolved, settings_for, settle
 from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.run import Run
+from viatorch.experiment.run import Run, rank
 from viatorch.experiment.stopping import stop_on_sigterm
 from viatorch.experiment.tables import printable, runs_table
 from viatorch.experiment.training import close_plants, make_runs, on_worker, raise_failures, train_in_folder
@@ -45,7 +45,7 @@ def run(config: DictConfig) -> float:
             else:
                 settings = settle(config, hydra.runtime.choices["agent"], overridden_keys(overrides))
                 runs = execute(settings, folder, _requeued(folder, vars(settings), folder.summary))
-        return statistics.fmean(run.verdict["score"] for run in runs)
+        return statistics.fmean(rank(run.verdict)[0] for run in runs)
     except KeyboardInterrupt as stop:
         if folder.config.exists():
             stop.add_note(f"Go on with: resume={shlex.quote(str(folder.path))}")
@@ -103,7 +103,7 @@ def _stored_settings(folder: RunFolder, changes: dict[str, Any]) -> Settings:
             raise ConfigError(f"{unit} is not what this run's length counts")
     settings = Settings.check(stored | changes)
     if "_target_" not in settings.env:
-        raise ConfigError(f"{folder.path} was trained on an object in Python, so go on with train(..., resume=True)")
+        raise ConfigError(f"{folder.path} was trained on an object in Python, so go on with train or online")
     return settings
 
 
@@ -117,7 +117,7 @@ def _start_experiment(config: DictConfig, overrides: list[str], folder: RunFolde
     """The user's own overrides, such as `num_runs=3`, apply to every study."""
     keys, experiment = overridden_keys(overrides), OmegaConf.to_container(config.experiment, resolve=False)
     assert isinstance(experiment, dict)
-    if chosen := {"agent", "env"} & set(keys):
+    if chosen := {"agent", "env", "checks"} & set(keys):
         raise ConfigError(f"{chosen.pop()} cannot be chosen for an experiment, which brings its own")
     common = [override for override, key in zip(overrides, keys, strict=True) if not key.startswith("experiment")]
     sources = HydraConfig.get().runtime.config_sources  # with those of --config-dir

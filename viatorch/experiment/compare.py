@@ -9,6 +9,7 @@ from viatorch.experiment.config import flatten
 from viatorch.experiment.errors import FolderError
 from viatorch.experiment.figures import new_figure, plot_band, save
 from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.run import rank
 from viatorch.experiment.tables import median, printable, table
 
 
@@ -27,7 +28,7 @@ def main(arguments: list[str]) -> None:
         runs, label = summary["runs"], " ".join([str(config["agent_name"]), *differences])
         solved = f"{sum(run['solved'] for run in runs)} of {len(runs) + len(summary.get('failed', ()))}"
         medians = (median(runs, key) for key in keys)
-        score = statistics.fmean(run["score"] for run in runs)
+        score = statistics.fmean(rank(run)[0] for run in runs)
         rows.append([folder.path, label, solved, score, *medians, summary["train_cpu_seconds"] / len(runs)])
         plot_band(axes, folder.read_histories(), "score", f"{folder.path.name}: {label}"[:90], against="steps")
     header = ["folder", "settings", "solved", "mean score", *(key.replace("_", " ") for key in keys)]

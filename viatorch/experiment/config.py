@@ -13,7 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from viatorch.agents.controller import Engine
-from viatorch.checks import Count, NonNegative, Whole, convert
+from viatorch.agents.loop import NEVER
+from viatorch.checks import Count, NonNegative, Positive, Whole, convert
 from viatorch.experiment import hydra_internals, resolvers
 from viatorch.experiment.build import build
 from viatorch.experiment.errors import ConfigError
@@ -34,6 +35,8 @@ class Settings:
     steps: Count | None
     log_every: Count | None
     check_every: Count | None
+    checks: bool
+    check_share: Positive | None
     restart_after: Count | None
     restart_at_bump: bool
     engine: Engine
@@ -54,7 +57,7 @@ class Settings:
             settings = cls(**{key: convert(key, value, types[key]) for key, value in values.items()})
         except ValueError as error:
             raise ConfigError(str(error)) from None
-        if (settings.trials is None) == (settings.steps is None):
+        if (settings.trials is None) == (settings.steps is None) and settings.env.get("object") != "online":
             raise ConfigError("trials or steps should be set, and not both")
         return settings
 
@@ -65,7 +68,7 @@ class Settings:
 
     @property
     def length(self) -> int:
-        return self.trials or self.steps or 0
+        return self.trials or self.steps or NEVER
 
 
 def compose(overrides: Sequence[str]) -> DictConfig:
@@ -91,6 +94,13 @@ def settle(config: DictConfig, agent_name: str, overridden: Collection[str], pla
         if given in overridden and other not in overridden and config[other]:  # the agent's default gives way
             config[other] = None
             config.check_every = config.check_every if "check_every" in overridden else None
+    asked = [key for key in ("log_every", "check_every", "check_share") if key in overridden and config[key]]
+    if config.checks is False:
+        for key in {*asked} - {"log_every"}:
+            raise ConfigError(f"{key} does not apply with checks=false")
+        config.check_every = config.check_share = None
+    elif asked and "check_share" not in asked:  # the default limit gives way to checks that are asked for
+        config.check_share = None
     plant = plant or probe(config.env)
     config.plant = describe(plant.spec)
     values = resolved(config)
@@ -106,7 +116,7 @@ def settle(config: DictConfig, agent_name: str, overridden: Collection[str], pla
     if settings.restart_at_bump and "restart_at_bump" in overridden and not plant.resumable:
         raise ConfigError("restart_at_bump does not apply to an environment, which reports no bumps")
     points, multiple = (100 if plant.resumable else 10), settings.check_every or 1  # tests in Python are slow
-    default = math.ceil(settings.length / points / multiple) * multiple
+    default = math.ceil(settings.length / points / multiple) * multiple if settings.length < NEVER else 1000
     return dataclasses.replace(settings, log_every=settings.log_every or default)
 
 

@@ -19,16 +19,18 @@ class Curves:
         if len({*map(len, self.history.values())}) > 1:
             raise ValueError("its curves differ in length")
 
-    def add(self, mark: int, loop: Loop, score: float, solved: bool) -> None:
-        """A check's result, and means over the training since the last point."""
+    def measure(self, loop: Loop) -> dict[str, float]:
+        """Means over the training since the last point."""
         totals = loop.totals() | loop.agent.noted()
         since = {name: np.float64(total - self.totals.get(name, 0)) for name, total in totals.items()}
         with np.errstate(all="ignore"):  # a mean over nothing is NaN, and is left out of the curves
-            point = loop.plant.curves(since) | {name: since[name] / since["updates"] for name in ("td_error", "noise")}
-        point |= {f"units/{name}": net.num_units for name, net in loop.agent.networks().items()}
-        point |= {"steps": loop.steps, "score": score, "solved": solved, "at": mark}  # "at" last, for `after`
-        self.totals = totals
-        for name, value in point.items():
+            point = loop.plant.curves(since, has_episodes=loop.trials > 0)
+            point |= {name: since[name] / since["updates"] for name in ("td_error", "noise")}
+        return point | {f"units/{name}": net.num_units for name, net in loop.agent.networks().items()}
+
+    def add(self, mark: int, loop: Loop, point: dict[str, float]) -> None:
+        self.totals = loop.totals() | loop.agent.noted()
+        for name, value in (point | {"steps": loop.steps, "at": mark}).items():  # "at" last, for `after`
             self.history.setdefault(name, []).append(float(value))
 
     def after(self, mark: int) -> dict[int, dict[str, float]]:

@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from viatorch.experiment import checkpoint
 from viatorch.experiment.checkpoint import write_atomically
 from viatorch.experiment.errors import FolderError
-from viatorch.experiment.formats import FORMAT, Stored, Summary
+from viatorch.experiment.formats import FORMAT, Config, Summary
 
 LEASE_SECONDS = 10.0
 
@@ -94,7 +94,7 @@ class RunFolder:
                 values: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=False)
         except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
             raise FolderError(f"{self.config} cannot be read: {' '.join(str(error).split())}") from error
-        return Stored.read(self.config, values)
+        return Config.read(self.config, values)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps({"format": FORMAT, **summary}, indent=2).encode() + b"\n")

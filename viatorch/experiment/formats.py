@@ -40,6 +40,12 @@ class Stored(BaseModel):
         return values
 
 
+class Config(Stored):
+    @staticmethod
+    def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+        return old if "paper" in old else old | {"checks": True, "check_share": None}
+
+
 class Verdict(Stored):
     score: float | None = None
     best_score: float | None = None
@@ -64,6 +70,7 @@ class Checkpoint(Stored):
     plant: dict[str, Any]
     loop: dict[str, int | float]
     schedule: dict[str, Whole]
+    check_steps: Whole
     history: dict[str, list[float]]
     totals: dict[str, float]
     verdict: Verdict
@@ -72,12 +79,13 @@ class Checkpoint(Stored):
 
     @staticmethod
     def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
-        """It packed its counters, and kept no policy but the last."""
+        """It packed its counters, kept no policy but the last, and did not count its checks' steps."""
         counters, sums = ("steps", "trials", "decisions", "goals", "bumps"), ("reward", "returns")
         packed = old.pop("counts").tolist() + old.pop("rewards").tolist()
         loop = dict(zip((*counters, "age", *sums), packed, strict=True))
         return old | {
             "best": {},
+            "check_steps": 0,
             "loop": loop | {"earned": loop["reward"] - loop["returns"]},
             "schedule": {"checked_at": old["checked_at"], "logged_at": int(old["history"].get("at", [0])[-1])},
             "totals": dict(zip((*counters, *sums, "updates", "td_error", "noise"), old["totals"], strict=True)),

@@ -20,8 +20,10 @@ from viatorch.experiment.errors import FolderError
 from viatorch.experiment.schedule import Schedule
 from viatorch.experiment.workers import Worker
 from viatorch.plants import Episode, Plant, PlantError
+from viatorch.plants.plant import REPORTED
 
 CHUNK_SECONDS = 0.05  # the loop returns to Python this often. It does not affect the result.
+NO_VERDICT = dict.fromkeys(["score", "best_score", "first_success_steps", *REPORTED]) | {"solved": False}
 
 
 class Run:
@@ -33,9 +35,11 @@ class Run:
     def __init__(self, settings: Settings, seed: int, agent: Agent, plant: Plant, path: Path | None) -> None:
         self.settings, self.seed, self.agent, self.plant, self.path = settings, seed, agent, plant, path
         self.loop = Loop(agent, plant, settings.engine, settings.restart_after, settings.restart_at_bump)
-        self.tester = Loop(copy.deepcopy(agent), copy.deepcopy(plant) if plant.resumable else plant, settings.engine)
+        twin = copy.deepcopy if settings.checks else lambda module: module
+        self.tester = Loop(twin(agent), twin(plant) if plant.resumable else plant, settings.engine)
+        self.episode: Episode | None = None  # the first of the last check
         self.rng, self.schedule, self.curves = np.random.default_rng(seed), Schedule(), Curves()
-        self.verdict: dict[str, Any] = {"best_score": None, "first_success_steps": None}  # of the last check
+        self.verdict: dict[str, Any] = NO_VERDICT  # of the last check
         self.cpu_seconds = self.seconds = 0.0  # in this run's learning; on the wall, for all runs together
         self.started = time.perf_counter()  # when `seconds` was zero
         self.error: BaseException | None = None
@@ -60,7 +64,8 @@ class Run:
         return self.plant.resumable or self.loop.age == 0
 
     def summary(self) -> dict[str, Any]:
-        return {"seed": self.seed, "steps": self.loop.steps, "decisions": self.loop.decisions} | self.verdict
+        totals = {"steps": self.loop.steps, "check_steps": self.tester.steps, "decisions": self.loop.decisions}
+        return {"seed": self.seed} | totals | self.verdict
 
     def explain_error(self) -> str:
         stands_alone = isinstance(self.error, ValueError | RuntimeError | FloatingPointError) and str(self.error)
@@ -70,7 +75,8 @@ class Run:
     def compile(self) -> None:
         self.loop.call("train_until")(0, 0, self.rng)
         self.agent.warm_up()
-        self.tester.play(self.rng, most=0)
+        if self.settings.checks:
+            self.tester.play(self.rng, most=0)
 
     def advance(self, stop: threading.Event, moved: Callable[[], Any] = lambda: None) -> None:
         """Train to the next log point, unless told to stop. A failure ends up in `error`."""
@@ -120,29 +126,56 @@ class Run:
         self._abandon_episode()
         self.save()
 
-    def test(self, stop: threading.Event | None = None) -> list[Episode]:
-        """The noise-free episodes of the policy as it is now. They start alike at each check."""
+    def start_test(self) -> np.random.Generator:
+        """Give the tester the policy as it is now. With this generator, its episodes start alike at each check."""
         self.tester.agent.load_state_dict(self.agent.state_dict())
         self.tester.plant.load_state_dict(self.plant.state_dict())
-        rng = np.random.default_rng([self.seed, 1])
-        wanted = (episode for episode in range(self.plant.test_episodes) if not (stop and stop.is_set()))
-        return [self.tester.play(rng, stop=stop) for _ in wanted]
+        return np.random.default_rng([self.seed, 1])
+
+    def test(self, stop: Callable[[], bool] = lambda: False, most: int = NEVER) -> list[Episode]:
+        """The noise-free episodes of a check. There are none if it is stopped, or needs more than `most` steps."""
+        rng, limit, episodes = self.start_test(), self.tester.steps + most, []
+        for _ in range(self.plant.test_episodes):
+            episodes.append(self.tester.play(rng, most=(left := limit - self.tester.steps), stop=stop))
+            if stop() or len(episodes[-1].actions) == left < self.plant.test_steps:
+                return []
+        return episodes
 
     def _check(self, mark: int, logged: bool, stop: threading.Event) -> None:
         self._require_finite()
         self._abandon_episode()
-        episodes = self.test(stop)
-        if stop.is_set():
-            return
-        report, best = self.plant.report(episodes), self.verdict["best_score"]
+        report, spent = None, self.tester.steps
+        if self.settings.checks and (most := self.schedule.allowance(self.settings, self.loop, spent, mark, logged)):
+            episodes = self.test(stop.is_set, most)
+            if stop.is_set():
+                self.tester.steps = spent  # as if killed: the check is made anew
+                return
+            self.schedule.check_cost = (self.tester.steps - spent) * (1 if episodes else 2)
+            if episodes:
+                self.episode, report = episodes[0], self.plant.report(episodes)
+                self._judge(report)
+        self.schedule.checked_at = mark
+        if logged:
+            self.log(mark, report)
+
+    def log(self, mark: int, report: dict[str, Any] | None = None) -> None:
+        """Add a point to the curves. In a run without checks, training is what is judged."""
+        point, threshold = self.curves.measure(self.loop), self.plant.threshold
+        if not self.settings.checks and math.isfinite(score := float(point["training_score"])):
+            if self.loop.trials and not self.curves.totals.get("trials"):  # the scores so far were only estimates
+                self.verdict = NO_VERDICT
+            self._judge(report := {"score": score, "solved": threshold is not None and score >= threshold})
+        self.curves.add(
+            mark, self.loop, point | {key: report[key] if report else math.nan for key in ("score", "solved")}
+        )
+        self.schedule.logged_at = mark
+
+    def _judge(self, report: dict[str, Any]) -> None:
+        best = self.verdict["best_score"]
         first = self.verdict["first_success_steps"] or (self.loop.steps if report["solved"] else None)
         if best is None or report["score"] >= best:
             best, self.best = report["score"], self._policy()
-        self.verdict = {"score": None, "best_score": best, "solved": False, "first_success_steps": first} | report
-        self.schedule.checked_at = mark
-        if logged:
-            self.curves.add(mark, self.loop, report["score"], report["solved"])
-            self.schedule.logged_at = mark
+        self.verdict = NO_VERDICT | report | {"best_score": best, "first_success_steps": first}
 
     def _abandon_episode(self) -> None:
         if not self.at_rest:
@@ -158,19 +191,24 @@ class Run:
         if not all(np.isfinite(w).all() for w in weights) or any(np.isnan(b).any() for b in buffers):
             raise FloatingPointError("learning has diverged: a weight is not finite; try a lower learning rate")
 
+    @property
+    def save_is_due(self) -> bool:
+        return self.path is not None and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds
+
     def _save_if_due(self) -> None:
-        due = time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds
-        if self.finished or (due and self.at_rest):
+        if self.finished or (self.save_is_due and self.at_rest):
             self.save()
 
-    def save(self) -> None:
+    def save(self, write: Callable[[Path, bytes], None] = checkpoint.write_atomically) -> None:
         if self.path is None:
             return
         self._require_finite()
         modules = {"agent": self.agent.state_dict(), "plant": self.plant.state_dict(), "loop": self.loop.totals()}
         own = {"rng": self.rng.bit_generator.state, "schedule": vars(self.schedule), **vars(self.curves)}
         plain = {name: getattr(self, name) for name in ("seed", "best", "verdict", "cpu_seconds", "seconds")}
-        checkpoint.save(self.path, {"recipe": self._recipe()} | modules | own | plain)
+        checkpoint.save(
+            self.path, {"recipe": self._recipe(), "check_steps": self.tester.steps} | modules | own | plain, write
+        )
         self.saved_at = time.monotonic()
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -182,9 +220,9 @@ class Run:
             for name in self.loop.totals():
                 setattr(self.loop, name, state["loop"][name])
             self.loop.check_state(dict(self.loop.named_buffers()))
-            self.rng.bit_generator.state = state["rng"]
+            self.rng.bit_generator.state, self.tester.steps = state["rng"], state["check_steps"]
             self.schedule, self.curves = Schedule(**state["schedule"]), Curves(state["history"], state["totals"])
-        self.best, self.verdict = state["best"] or self._policy(), {"best_score": None} | state["verdict"]
+        self.best, self.verdict = state["best"] or self._policy(), NO_VERDICT | state["verdict"]
         self.cpu_seconds, self.seconds, self.saved_at = state["cpu_seconds"], state["seconds"], time.monotonic()
 
     def _recipe(self) -> dict[str, Any]:

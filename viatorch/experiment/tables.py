@@ -42,5 +42,7 @@ def runs_table(summary: dict[str, Any], plant: Plant) -> str:
     runs, keys = summary["runs"], ["score", "best_score", "solved", "first_success_steps", *plant.metrics]
     medians = [f"{sum(r[key] for r in runs)} of {len(runs)}" if key == "solved" else median(runs, key) for key in keys]
     rows = [[str(run["seed"]), *(run.get(key) for key in keys)] for run in runs] + [["median", *medians]]
-    times = f"Trained in {summary['train_seconds']:.1f} s ({summary['train_cpu_seconds']:.2f} s of CPU in learning)."
+    steps, checks = (sum(run[key] for run in runs) for key in ("steps", "check_steps"))
+    times = f"Trained for {steps:,} steps and checked for {checks:,}, in {summary['train_seconds']:.1f} s"
+    times += f" ({summary['train_cpu_seconds']:.2f} s of CPU in learning)."
     return table(["seed", plant.score_name, *(key.replace("_", " ") for key in keys[1:])], rows) + "\n" + times

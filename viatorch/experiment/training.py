@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from viatorch.experiment.config import Settings
 from viatorch.experiment.errors import ConfigError, RunError
 from viatorch.experiment.folder import RunFolder
 from viatorch.experiment.memory import free_bytes
-from viatorch.experiment.run import Run
+from viatorch.experiment.run import Run, rank
 from viatorch.experiment.workers import Worker, plain_torch
 from viatorch.jit import CompileError
 from viatorch.plants import Plant
@@ -78,27 +79,42 @@ def close_plants(runs: list[Run]) -> None:
 def train_in_folder(settings: Settings, runs: list[Run], folder: RunFolder, resume: bool) -> dict[str, Any]:
     """Train `runs`, going on from their checkpoints if `resume`. Returns what `summary.json` holds."""
     with folder.locked():
-        if not resume:
-            folder.require_unused()
-        for run in runs:
-            if resume and folder.checkpoint(run.seed).exists():
-                run.restore(checkpoint.read(folder.checkpoint(run.seed)))
-        if (done := max(run.progress for run in runs)) > settings.length:
-            raise ConfigError(f"{settings.unit} should be at least the {done:,} already done")
-        on_worker(runs[0].compile)
-        folder.write_config(vars(settings))
-        if folder.summary.exists() and not all(run.finished for run in runs):
-            folder.summary.replace(folder.path / "previous_summary.json")  # it will not describe the checkpoints
-        board = Board(folder.tensorboard, settings, runs)
+        board = open_folder(settings, runs, folder, resume, runs[0].compile)
         train_runs(settings, runs, board.update)
-        summary = summarise(settings, runs)
-        if summary["runs"]:
-            folder.write_summary(summary)
-        if summary["runs"] and settings.figures:
-            from viatorch.experiment.figures import draw_run  # Matplotlib is slow to import
+        return close_folder(settings, runs, folder, board)
 
-            for picture in draw_run([run for run in runs if run.finished], folder.figures):
-                board.add_image(picture, settings.length)
+
+def open_folder(
+    settings: Settings, runs: list[Run], folder: RunFolder, resume: bool, compile: Callable[[], None]
+) -> Board:
+    """Nothing is written until the runs have been restored and compiled."""
+    if not resume:
+        folder.require_unused()
+    for run in runs:
+        if resume and folder.checkpoint(run.seed).exists():
+            run.restore(checkpoint.read(folder.checkpoint(run.seed)))
+    if (done := max(run.progress for run in runs)) > settings.length:
+        raise ConfigError(f"{settings.unit} should be at least the {done:,} already done")
+    on_worker(compile)
+    folder.write_config(vars(settings))
+    if folder.summary.exists() and not all(run.finished for run in runs):
+        folder.summary.replace(folder.path / "previous_summary.json")  # it will not describe the checkpoints
+    return Board(folder.tensorboard, settings, runs)
+
+
+def close_folder(settings: Settings, runs: list[Run], folder: RunFolder, board: Board) -> dict[str, Any]:
+    """The results are safe before any picture is drawn. A picture may take steps, which are then counted too."""
+    summary, good = summarise(settings, runs), [run for run in runs if run.error is None]
+    if good:
+        folder.write_summary(summary)
+    if good and settings.figures:
+        from viatorch.experiment.figures import draw_run  # Matplotlib is slow to import
+
+        for picture in draw_run(good, folder.figures):
+            board.add_image(picture, good[0].schedule.logged_at)
+        if settings.checks and not runs[0].plant.resumable:  # it was the plant itself that moved, and not a copy
+            max(good, key=lambda run: rank(run.verdict)).save()
+            folder.write_summary(summary := summarise(settings, runs))
     return summary
 
 
@@ -118,7 +134,10 @@ def train_runs(settings: Settings, runs: list[Run], on_progress: Callable[[list[
     for run in runs:
         run.started = started
     total, done = settings.length * len(runs), sum(run.progress for run in runs)
-    bar = tqdm(total=total, initial=done, desc=settings.agent_name, unit=f" {settings.unit}", unit_scale=True)
+    hidden = False if "ipykernel" in sys.modules else None  # None: unless on a terminal
+    bar = tqdm(
+        None, settings.agent_name, total, initial=done, unit=f" {settings.unit}", unit_scale=True, disable=hidden
+    )
     waiting, pending = collections.deque(run for run in runs if not run.finished), dict[futures.Future[None], Run]()
 
     def moved() -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
-from viatorch.plants.plant import Episode, Plant
+from viatorch.plants.plant import Plant
 
 X, X_DOT, THETA, THETA_DOT = range(4)  # SI units; theta is 0 upright, and lies in [-pi, pi)
 
@@ -38,9 +38,8 @@ class CartPole(Plant):
         pen.ellipse([tip[0] - 11, tip[1] - 11, tip[0] + 11, tip[1] + 11], "#d62728")
         return np.asarray(image.reduce(2))
 
-    def film(self, episode: Episode) -> tuple[list[np.ndarray], float]:
-        stride = round(0.04 / self.dt + 0.2)
-        return [self.render(state) for state in episode.states[: round(6 / self.dt) : stride]], stride * self.dt
+    def frame(self) -> np.ndarray:
+        return self.render(self.state.numpy())
 
 
 def broken_at_wraps(other: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

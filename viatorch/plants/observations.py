@@ -57,6 +57,15 @@ def reader(layout: Layout | None, features: int) -> Callable[[Any], np.ndarray]:
     return read
 
 
+def feature_names(layout: Layout | None, features: int, path: str = "state") -> list[str]:
+    """For a legend, where Matplotlib would take a `$` for maths."""
+    if not layout or "parts" not in layout:
+        return [f"{path}[{i}]" for i in range(features)]
+    keys = (f"[{key!r}]".replace("$", r"\$") for key in layout.get("keys") or range(len(layout["parts"])))
+    parts = zip(keys, layout["parts"], strict=True)
+    return [name for key, part in parts for name in feature_names(part, _size(part), path + key)]
+
+
 def _size(layout: Layout) -> int:
     if "parts" in layout:
         return sum(map(_size, layout["parts"]))

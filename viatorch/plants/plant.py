@@ -17,6 +17,17 @@ from torch import Tensor, nn
 from viatorch.checks import Count, Finite, Period, Positive, checked, each_period, per_item
 from viatorch.jit import Compilable, operation, rule
 from viatorch.jit.functions import CompiledConstructor
+from viatorch.plants.observations import feature_names
+
+REPORTED = (
+    "bumps",
+    "swing_jerk",
+    "peak_jerk",
+    "balance_jerk",
+    "action_change",
+    "interval",
+)  # null if they do not apply
+LINES = 10  # the most in one panel
 
 
 class PlantError(RuntimeError):
@@ -172,30 +183,52 @@ class Plant(Compilable):
         half_range = np.subtract(self.spec.action_high, self.spec.action_low) / 2
         changes = np.concatenate([np.diff(episode.actions, axis=0) for episode in episodes]) / half_range
         decided = np.concatenate([episode.decided for episode in episodes])
-        common = dict.fromkeys(["swing_jerk", "peak_jerk", "balance_jerk"]) | {
+        common = {
             "bumps": sum(int(episode.bump.sum()) for episode in episodes),
             "action_change": math.sqrt(np.square(changes).sum() / max(changes.size, 1)),
             "interval": len(decided) / max(int(decided.sum()), 1),
         }
         return common | verdict | {"solved": bool(verdict["solved"])}
 
-    def curves(self, since: dict[str, Any]) -> dict[str, float]:
-        """The points for a stretch of training, from how much the loop's totals have grown over it."""
-        steps, trials, episodic = since["steps"], since["trials"], self.horizon or not self.resumable
-        mean_return = since["returns"] / trials if episodic else since["reward"] / steps * self.test_steps
+    def curves(self, since: dict[str, Any], has_episodes: bool) -> dict[str, float]:
+        """The points for a stretch of training, from how much the loop's totals have grown over it.
+
+        Until an episode has ended, the return is that of a test's length of samples, or of 1,000.
+        """
+        steps, trials = since["steps"], since["trials"]
+        if has_episodes and (self.horizon or not self.resumable):
+            mean_return = since["returns"] / trials
+        else:
+            mean_return = since["reward"] / steps * (self.test_steps if self.horizon or self.resumable else 1000)
         score, interval = self.training_score(steps, trials, since["goals"], mean_return), steps / since["decisions"]
         return {"training_score": score, "return": mean_return, "interval": interval * self.dt, "bumps": since["bumps"]}
 
     def plot(self, figure: Any, episode: Episode, noisy: Iterable[Episode]) -> None:
-        """Draw a noise-free episode on a Matplotlib figure."""
-        states, actions = figure.subplots(2, sharex=True)
-        states.plot(episode.states)
-        actions.plot(episode.actions)
-        states.set(ylabel="observations")
-        actions.set(ylabel="actions", xlabel="steps")
+        """Draw a noise-free episode on a Matplotlib figure: its start on the left, and all of it on the right."""
+        panels = figure.subplots(2, 2, sharex="col", sharey="row", width_ratios=[2, 3])
+        names, actions = feature_names(self.spec.observation, self.spec.features), episode.actions[:, :LINES]
+        reached = np.flatnonzero(episode.decided[1:])  # a decision is taken where the last via-point is reached
+        for (above, below), size in zip(panels.T, (4, 1.5), strict=True):
+            for i, name in enumerate(names[:LINES]):
+                above.plot(episode.states[:, i], lw=1, label=name)
+            for i, action in enumerate(actions.T):
+                below.plot(action, lw=1, label=f"action {i}")
+            marks = np.repeat(reached, actions.shape[1]), actions[reached].ravel()
+            below.plot(*marks, "ko", ms=size, mfc="none", mew=0.6, label="via-points")
+            below.set(xlabel="steps")
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
+        for (left, right), name in zip(panels, ("features", "actions"), strict=True):
+            count = getattr(self.spec, name)
+            left.set(ylabel=name if count <= LINES else f"{LINES} of {count} {name}", xlim=(0, min(60, len(actions))))
+            right.legend(**place)
 
-    def film(self, episode: Episode) -> tuple[list[np.ndarray], float] | None:
-        """Pictures of the start of `episode`, and the seconds from one to the next."""
+    def frame_seconds(self) -> float | None:
+        """The time that a sample takes in an animation, for a plant that has a `frame`."""
+        return None if type(self).frame is Plant.frame else self.dt
+
+    def frame(self) -> np.ndarray:
+        """A picture of the plant as it is now, as (height, width, 3) bytes."""
+        raise NotImplementedError
 
 
 def arguments_of(thing: Any, more: dict[str, Any]) -> dict[str, Any]:

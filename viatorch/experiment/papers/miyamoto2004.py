@@ -19,7 +19,7 @@ def report(studies: dict[str, Study]) -> Report:
     main, best = studies["via_point"], studies["via_point"].best
     pictures = {
         "fig5": ("Fig. 5: the learned motion", figures.motion(best, best.test()[0])),
-        "fig6": ("Fig. 6: learning curves", figures.learning_curves(main.histories, best.settings.unit, best.plant)),
+        "fig6": ("Fig. 6: learning curves", figures.learning_curves(main.histories, best.settings, best.plant)),
         "fig7": ("Fig. 7: fixed intervals", _curves(studies, FIXED | {"via_point": "via-points"})),
         "eq12": ("Eq. 12 beside eq. 14", _curves(studies, {"via_point": "eq. 14", "eq12": "eq. 12"})),
         "poles": ("Section 4: other poles", _curves(studies, POLES)),

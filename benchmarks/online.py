@@ -1,0 +1,112 @@
+"""`online` in a hand-written loop beside `train`: what each learns, and the time of a `step`.
+
+python benchmarks/online.py [SEEDS [AGENT ...]]
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+import viatorch
+import viatorch.envs
+from viatorch.experiment.tables import table
+
+PENDULUM, MIYAMOTO, SLIDE = "Pendulum-v1", "viatorch/MiyamotoSwingUp-v0", "Slide-v0"
+RANGES = {"env.low": [-2.4, -5, None, -15], "env.high": [2.4, 5, None, 15], "env.period": [0, 0, 2 * np.pi, 0]}
+SMOOTH = {  # the task, as that agent has to be told it
+    "goal": [0, 0, 0, 0],
+    "deadline": 1.95,
+    "tolerance": [None, None, 0.75, None],
+    "limit": [2.2, None, None, None],
+    "catch_weight": 0.25,
+}
+VALUES = {"agent.critic.p_min": -10, "agent.critic.p_max": 0}
+JOBS: dict[str, tuple[str, int, dict[str, Any]]] = {  # the environment, the steps and the options
+    "via_point": (SLIDE, 100_000, {"overrides": VALUES}),
+    "fixed_interval": (SLIDE, 100_000, {"overrides": VALUES}),
+    "q_learning": (SLIDE, 100_000, {}),
+    "kimura": (PENDULUM, 100_000, {"preset": "pendulum"}),
+    "via_point_fast": (PENDULUM, 50_000, {"preset": "pendulum"}),
+    "kimura_fast": (PENDULUM, 50_000, {"preset": "pendulum"}),
+    "via_point_smooth": (
+        MIYAMOTO,
+        8000,
+        {"overrides": RANGES | {"env.dt": 1 / 60} | {f"agent.optimizer.{k}": v for k, v in SMOOTH.items()}},
+    ),
+    "via_point_auto": (PENDULUM, 4000, {}),
+}
+
+
+class Slide(gym.Env):
+    """Bring a point to zero by its velocity: a task that the papers' learners manage untuned. Idling earns -25."""
+
+    observation_space, action_space = gym.spaces.Box(-2, 2, (1,), np.float64), gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-1, 1, 1)
+        return self.x, {}
+
+    def step(self, action: Any) -> Any:
+        self.x = np.clip(self.x + 0.05 * action, -2, 2)
+        return self.x, -abs(float(self.x[0])), False, False, {}
+
+
+gym.register(SLIDE, Slide, max_episode_steps=50)
+
+
+def score(agent: viatorch.Agent, name: str) -> float:
+    """The mean return of 20 noise-free episodes, from starts that are the same for all."""
+    env, control, total = gym.make(name), agent.controller(), 0.0
+    for seed in range(20):
+        (seen, _), ends = env.reset(seed=10**6 + seed), [False]
+        control.reset()
+        while not any(ends):
+            seen, reward, *ends, _ = env.step(control(seen))
+            total += float(reward)
+    return total / 20
+
+
+def learn_online(agent: str, seed: int, folder: str) -> tuple[viatorch.Agent, list[float]]:
+    """Returns the agent, and the time of each `step` on the wall, in µs."""
+    (name, steps, options), times = JOBS[agent], list[float]()
+    env = gym.make(name)
+    spaces = env.observation_space, env.action_space
+    with viatorch.online(*spaces, agent, seed=seed, folder=folder, figures=False, **options) as learner:
+        action = learner.reset(env.reset(seed=seed)[0])
+        for _ in range(steps):
+            seen, reward, terminated, truncated, _ = env.step(action)
+            started = time.perf_counter()
+            action = learner.step(seen, reward, terminated, truncated)
+            times.append((time.perf_counter() - started) * 1e6)
+            if terminated or truncated:
+                action = learner.reset(env.reset()[0])
+    return learner.agent, times
+
+
+def main(count: str = "5", *agents: str) -> None:
+    torch.set_num_threads(1)
+    rows = []
+    for agent in agents or JOBS:
+        (name, steps, options), scores, times = JOBS[agent], {"train": list[float](), "online": list[float]()}, []
+        for seed in range(1000, 1000 + int(count)):
+            trained = viatorch.train(gym.make(name), agent, seed=seed, steps=steps, checks=False, **options).agent
+            with tempfile.TemporaryDirectory() as folder:
+                learned, took = learn_online(agent, seed, folder)
+            scores["train"].append(score(trained, name))
+            scores["online"].append(score(learned, name))
+            times.append(took)
+        spread = [f"{statistics.median(s):.3g} ({min(s):.3g} to {max(s):.3g})" for s in scores.values()]
+        first = max(took[0] for took in times)
+        rows.append([agent, steps, *spread, float(np.mean(times)), float(np.percentile(times, 99)), first])
+    print(table(["agent", "steps", "train", "online", "step, mean (µs)", "99th percentile", "slowest first"], rows))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
