@@ -3,6 +3,7 @@
 The times of via-points are the knots of a spline. Time runs from 0 to 1, and distances are in tolerances.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -74,12 +75,14 @@ def fewest(samples: Samples, pinned: Pinned) -> Curve:
 def _refine(samples: Samples, weights: Array, knots: Array, pinned: Pinned, most: int) -> _Spline:
     """Add knots where the curve misses, and let those near there settle, until none misses."""
     while len(knots) <= most and (knots[1:] - knots[:-1]).min() > SHORTEST:
-        long = len(knots) > 2 * STRETCH
+        long, history = len(knots) > 2 * STRETCH, [math.inf] * 3
         for turn in range(1, PATIENT_TURNS + 1):
             spline = _refit(samples, weights, knots, pinned)
             if (worst := spline.worst.max()) <= 1:
                 return spline
-            if long or turn >= (PATIENT_TURNS if worst < NEAR else TURNS):
+            history.append(worst)
+            stalled = worst > 0.98 * history[-4]
+            if long or stalled or turn >= (PATIENT_TURNS if worst < NEAR else TURNS):
                 break
             close = bspline.reweigh(samples.times, spline.misses, knots, spline.worst, weights)
             if not close and (turn > 1 or len(knots) == 2):
