@@ -74,7 +74,7 @@ def score(agent: viatorch.Agent, name: str) -> float:
 
 
 def learn_online(agent: str, seed: int, folder: str) -> tuple[viatorch.Agent, list[float]]:
-    """Returns the agent, and the time of each `step` on the wall, in µs."""
+    """Returns the agent, and the CPU time of each `step`, in µs."""
     (name, steps, options), times = JOBS[agent], list[float]()
     env = gym.make(name)
     spaces = env.observation_space, env.action_space
@@ -82,9 +82,9 @@ def learn_online(agent: str, seed: int, folder: str) -> tuple[viatorch.Agent, li
         action = learner.reset(env.reset(seed=seed)[0])
         for _ in range(steps):
             seen, reward, terminated, truncated, _ = env.step(action)
-            started = time.perf_counter()
+            started = time.thread_time()
             action = learner.step(seen, reward, terminated, truncated)
-            times.append((time.perf_counter() - started) * 1e6)
+            times.append((time.thread_time() - started) * 1e6)
             if terminated or truncated:
                 action = learner.reset(env.reset()[0])
     return learner.agent, times
