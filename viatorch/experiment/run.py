@@ -1,50 +1,31 @@
 """One seed's training: its chunks and its noise-free checks, as its schedule has them."""
 
 import contextlib
-import copy
 import math
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from viatorch.agents import Agent
-from viatorch.agents.loop import NEVER, Loop
-from viatorch.experiment import checkpoint
-from viatorch.experiment.config import Settings, conflict
-from viatorch.experiment.curves import Curves, History
+from viatorch.agents.loop import NEVER
+from viatorch.experiment.curves import History
 from viatorch.experiment.errors import FolderError
-from viatorch.experiment.schedule import Schedule
+from viatorch.experiment.run_state import NO_VERDICT, RunState
 from viatorch.experiment.workers import Worker
-from viatorch.plants import Episode, Plant, PlantError
-from viatorch.plants.plant import REPORTED
+from viatorch.plants import Episode, PlantError
 
 CHUNK_SECONDS = 0.05  # the loop returns to Python this often. It does not affect the result.
-NO_VERDICT = dict.fromkeys(["score", "best_score", "first_success_steps", *REPORTED]) | {"solved": False}
 
 
-class Run:
-    """All that steps its plant is done on its `worker`, one job at a time.
+class Run(RunState):
+    """All that steps its plant is done on its `worker`, one job at a time."""
 
-    What to do next follows from the saved state alone, so a run may be stopped or killed at any moment.
-    """
-
-    def __init__(self, settings: Settings, seed: int, agent: Agent, plant: Plant, path: Path | None) -> None:
-        self.settings, self.seed, self.agent, self.plant, self.path = settings, seed, agent, plant, path
-        self.loop = Loop(agent, plant, settings.engine, settings.restart_after, settings.restart_at_bump)
-        twin = copy.deepcopy if settings.checks else lambda module: module
-        self.tester = Loop(twin(agent), twin(plant) if plant.resumable else plant, settings.engine)
-        self.episode: Episode | None = None  # the first of the last check
-        self.rng, self.schedule, self.curves = np.random.default_rng(seed), Schedule(), Curves()
-        self.verdict: dict[str, Any] = NO_VERDICT  # of the last check
-        self.cpu_seconds = self.seconds = 0.0  # in this run's learning; on the wall, for all runs together
-        self.started = time.perf_counter()  # when `seconds` was zero
-        self.error: BaseException | None = None
-        self.worker, self.chunk, self.saved_at = Worker(0), 16, -math.inf
-        self.best: dict[str, Any] = {}  # what acting needs of the policy with the best score at any check
+    worker, chunk = Worker(0), 16
+    started = 0.0  # when `seconds` was zero
+    episode: Episode | None = None  # the first of the last check
+    error: BaseException | None = None
 
     @property
     def history(self) -> History:
@@ -181,52 +162,9 @@ class Run:
         if not self.at_rest:
             self.loop.age = 0
 
-    def _policy(self) -> dict[str, Any]:
-        state, experience = self.agent.state_dict(), self.agent.experience
-        return copy.deepcopy({name: value for name, value in state.items() if not name.startswith(experience)})
-
-    def _require_finite(self) -> None:
-        """Limits may be infinite, so buffers are only checked for NaN."""
-        weights, buffers = ([t.detach().numpy() for t in ts] for ts in (self.agent.parameters(), self.agent.buffers()))
-        if not all(np.isfinite(w).all() for w in weights) or any(np.isnan(b).any() for b in buffers):
-            raise FloatingPointError("learning has diverged: a weight is not finite; try a lower learning rate")
-
-    @property
-    def save_is_due(self) -> bool:
-        return self.path is not None and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds
-
     def _save_if_due(self) -> None:
         if self.finished or (self.save_is_due and self.at_rest):
             self.save()
-
-    def save(self, write: Callable[[Path, bytes], None] = checkpoint.write_atomically) -> None:
-        if self.path is None:
-            return
-        self._require_finite()
-        modules = {"agent": self.agent.state_dict(), "plant": self.plant.state_dict(), "loop": self.loop.totals()}
-        own = {"rng": self.rng.bit_generator.state, "schedule": vars(self.schedule), **vars(self.curves)}
-        plain = {name: getattr(self, name) for name in ("seed", "best", "verdict", "cpu_seconds", "seconds")}
-        checkpoint.save(
-            self.path, {"recipe": self._recipe(), "check_steps": self.tester.steps} | modules | own | plain, write
-        )
-        self.saved_at = time.monotonic()
-
-    def restore(self, state: dict[str, Any]) -> None:
-        if state["seed"] != self.seed or conflict(state["recipe"], self._recipe()):
-            raise FolderError(f"{self.path} is from another run: its seed, agent or env differs from config.yaml")
-        with checkpoint.fitting(self.path):
-            self.agent.load_state_dict(state["agent"])
-            self.plant.load_state_dict(state["plant"])
-            for name in self.loop.totals():
-                setattr(self.loop, name, state["loop"][name])
-            self.loop.check_state(dict(self.loop.named_buffers()))
-            self.rng.bit_generator.state, self.tester.steps = state["rng"], state["check_steps"]
-            self.schedule, self.curves = Schedule(**state["schedule"]), Curves(state["history"], state["totals"])
-        self.best, self.verdict = state["best"] or self._policy(), NO_VERDICT | state["verdict"]
-        self.cpu_seconds, self.seconds, self.saved_at = state["cpu_seconds"], state["seconds"], time.monotonic()
-
-    def _recipe(self) -> dict[str, Any]:
-        return {"agent": self.settings.agent, "env": self.settings.env}
 
 
 def rank(verdict: dict[str, Any]) -> tuple[float, bool]:
