@@ -39,6 +39,7 @@ class GymPlant(Plant):
     config, resumable = "gym", False
 
     @checked
+    @torch.inference_mode(False)  # it keeps views of its tensors, so they cannot be replaced later
     def __init__(
         self,
         id: str | gym.Env,

@@ -46,7 +46,7 @@ def _build(node: Any, key: str, allow: Allowed) -> Any:
         arguments = {"dtype": torch.float64} | arguments
     try:
         return cls(**arguments)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError, MemoryError) as error:  # the last two for an impossible size
         if (unknown := re.search(r"unexpected keyword argument '(.*?)'", str(error))) and unknown[1] in arguments:
             raise ConfigError(f"{key}.{unknown[1]} is not a key of {cls.__name__}") from error
         names_a_key = str(error).partition(" ")[0] in {*arguments, *inspect.signature(cls).parameters}
