@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from scipy.interpolate import BSpline, PPoly, make_interp_spline, make_splprep
+from scipy.interpolate import BSpline, PPoly, make_interp_spline
 from scipy.optimize import minimize
 from scipy.special import softmax
 from timing import Row, seconds, show
 
-from viatorch import MinimumJerk, fit_via_points, optimize_timing
+from viatorch import MinimumJerk, optimize_timing
 
 # (trajectories, via-points, dimensions, samples)
 SIZES = [
@@ -67,7 +67,7 @@ def path_rows(batch: int) -> Iterator[Row]:
     peer = seconds(lambda: list(map(scipy_cost, splines)))
     yield f"path.jerk_cost, {label}", seconds(path.jerk_cost), "SciPy BSpline quadrature", peer
     peer = seconds(lambda: [scipy_peak(spline, 1) for spline in splines])
-    yield f"path.peak, {label}", seconds(lambda: path.peak(1)), "SciPy PPoly.roots", peer
+    yield f"path.bounds, {label}", seconds(lambda: path.bounds(1)), "SciPy PPoly.roots", peer
     peer = seconds(lambda: [scipy_peak(spline, order) for spline in splines for order in (1, 2, 3)])
     yield f"path.within, {label}", seconds(lambda: path.within(1, 2, 3)), "SciPy PPoly.roots", peer
 
@@ -82,13 +82,20 @@ def timing_row(batch: int, count: int, dims: int) -> Row:
     return f"optimize_timing, {batch} x {count} points x {dims} dims", ours, "SciPy minimize (BFGS)", theirs
 
 
-def fitting_row(samples: int) -> Row:
-    """SciPy bounds only the mean squared distance, here at that of our fit; ours bounds every distance."""
-    t = np.arange(samples) / 100
-    x = np.c_[20 * np.sin(3 * t) + 9 * np.sin(7.1 * t), 20 * np.cos(2.3 * t)].round()
-    squares = np.square(fit_via_points(t, x, 2)(t).numpy() - x).sum()
-    ours, theirs = seconds(lambda: fit_via_points(t, x, 2)), seconds(lambda: make_splprep(x.T, u=t, k=5, s=squares))
-    return f"fit_via_points, {samples:,} samples", ours, "SciPy make_splprep", theirs
+def condition_rows(batch: int) -> Iterator[Row]:
+    points, durations, t = problem(batch, 8, 7, 200)
+    times, label = np.pad(durations.cumsum(1), ((0, 0), (1, 0))), f"{batch:,} x 8 points x 7 dims x 200 samples"
+    points[:, -1], natural = points[:, 0], [(3, np.zeros(7)), (4, np.zeros(7))]
+    for name, ends, call in (
+        ("free ends", (natural, natural), lambda: layer.plan(points, durations, *["free"] * 4)(t)),
+        ("closed", "periodic", lambda: layer.plan(points[:, :-1], durations, closed=True)(t)),
+    ):
+        peer = seconds(
+            lambda ends=ends: [
+                make_interp_spline(x, y, 5, bc_type=ends)(u) for x, y, u in zip(times, points, t, strict=True)
+            ]
+        )
+        yield f"MinimumJerk, {name}, {label}", seconds(call), "SciPy make_interp_spline", peer
 
 
 def rows() -> Iterator[Row]:
@@ -97,7 +104,8 @@ def rows() -> Iterator[Row]:
         yield from layer_rows(size)
     for batch in (1, 256):
         yield from path_rows(batch)
-    yield from (timing_row(1, 8, 7), timing_row(32, 8, 7), fitting_row(200), fitting_row(10_000))
+        yield from condition_rows(batch)
+    yield from (timing_row(1, 8, 7), timing_row(32, 8, 7))
 
 
 if __name__ == "__main__":

@@ -190,7 +190,9 @@ def test_onnxruntime_runs_the_exported_layer_on_any_batch(tmp_path):
         return *(x.detach().float() for x in problem(0, (batch,))[:2]), torch.linspace(-1, 6, 30)
 
     batch = {0: torch.export.Dim("batch")}
-    torch.onnx.export(MinimumJerk().eval(), arguments(2), tmp_path / "layer.onnx", dynamic_shapes=(batch, batch, None))
+    torch.onnx.export(
+        MinimumJerk().eval(), arguments(2), tmp_path / "layer.onnx", dynamic_shapes=(batch, batch, None), optimize=False
+    )
     session = onnxruntime.InferenceSession(tmp_path / "layer.onnx")
     feed = {name: x.numpy() for name, x in zip(("points", "durations", "t"), arguments(3), strict=True)}
     assert_near(session.run(None, feed)[0], layer(*arguments(3)).numpy(), 1e-6)

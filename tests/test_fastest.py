@@ -79,9 +79,8 @@ def assert_legal(path, points, limits, conditions):
         assert (abs(path(path.times[point], 1).numpy() - velocity) <= 1e-9 * path.peak(1).numpy()).all()
 
 
-@pytest.mark.parametrize("seeds", [range(60), range(60, 120)])
-def test_no_odd_request_gets_an_illegal_path(method, seeds):
-    for seed in seeds:
+def test_no_odd_request_gets_an_illegal_path(method):
+    for seed in range(120):
         points, limits, conditions = odd_request(seed)
         assert_legal(fastest(points, **limits, **conditions), points, limits, conditions)
 

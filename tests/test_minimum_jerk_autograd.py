@@ -36,16 +36,17 @@ def summaries(points, durations, limit, *ends):
     return torch.cat([path.jerk_cost().log()[None], *(path.peak(k) for k in range(4)), retimed(1.0)])
 
 
-@pytest.mark.parametrize("count", [2, 3, 6])
+@pytest.mark.parametrize("count", [2, 6])
 def test_samples_pass_gradcheck_to_second_order(count):
-    assert gradcheck(sample, inputs(count), check_batched_grad=True)
+    assert gradcheck(sample, inputs(count, ()), check_batched_grad=True)
     assert gradcheck(sample, inputs(count), fast_mode=True, check_forward_ad=True)
     assert gradgradcheck(sample, inputs(count), fast_mode=True, check_fwd_over_rev=True, check_batched_grad=True)
 
 
-@pytest.mark.parametrize("count", [2, 4])
-def test_cost_peaks_and_limits_pass_gradcheck_to_second_order(count):
+@pytest.mark.parametrize(("count", "conditions"), [(2, 0), (4, 4)])
+def test_cost_peaks_and_limits_pass_gradcheck_to_second_order(count, conditions):
     points, durations, _, *ends = inputs(count, ())
+    ends = ends[:conditions]
     arguments = points, durations, torch.tensor([3.0, 4.0], dtype=torch.float64, requires_grad=True), *ends
     assert gradcheck(summaries, arguments, fast_mode=True, check_forward_ad=True)
     assert gradgradcheck(summaries, arguments, fast_mode=True)

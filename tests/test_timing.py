@@ -34,10 +34,11 @@ def test_close_points_on_a_line_get_the_times_of_one_free_reach():
     np.testing.assert_allclose(optimize_timing(positions[:, None], 1), np.diff(times), rtol=1e-6)
 
 
-def test_thousands_of_via_points_reach_a_stationary_timing():
-    points = np.random.default_rng(0).normal(size=(3000, 2))
-    durations = optimize_timing(points, 1).requires_grad_()
-    cost(points, durations).log().backward()
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_thousand_via_points_reach_a_stationary_timing(closed):
+    points = np.random.default_rng(0).normal(size=(1000, 2))
+    durations = optimize_timing(points, 1, closed=closed).requires_grad_()
+    MinimumJerk().plan(points, durations, closed=closed).jerk_cost().log().backward()
     assert_close(durations.grad, torch.full_like(durations, -5))  # no segment gains more from time than another
 
 

@@ -155,10 +155,8 @@ def _newton_step(problems: Tensor, conditions: Conditions, logs: Tensor, damping
     stiffness = torch.where(free[:, None] & free[..., None], stiffness, torch.eye(4, dtype=h.dtype, device=h.device))
     system = curvature, mixed * free[..., None], stiffness, torch.stack([-gradient - price, h], -1)
     invert = _invert if damping is None else _invert_definite
-    if conditions.closed or count < 4 * dims**2:  # a loop has no band; otherwise, whichever holds fewer numbers
-        step, by_price = _solve_dense(*system, invert, conditions.closed).unbind(-1)
-    else:
-        step, by_price = _solve_banded(*system, invert).unbind(-1)
+    solve = _solve_dense if count < 4 * dims**2 else _solve_banded  # whichever holds fewer numbers
+    step, by_price = solve(*system, invert, conditions.closed).unbind(-1)
     return step - by_price * ((h * step).sum(-1) / (h * by_price).sum(-1))[:, None]
 
 
@@ -176,17 +174,28 @@ def _solve_dense(
     return invert(curvature.diag_embed() - relief) @ right
 
 
-def _solve_banded(curvature: Tensor, mixed: Tensor, stiffness: Tensor, right: Tensor, invert: Invert) -> Tensor:
+def _solve_banded(
+    curvature: Tensor, mixed: Tensor, stiffness: Tensor, right: Tensor, invert: Invert, closed: bool
+) -> Tensor:
     """Keep them as unknowns. Block k is knot k's (v, a), after the log h of the segment that leaves it, if one does."""
     dims, mixed = mixed.shape[-1], mixed.flatten(2)
     stiffness = torch.kron(stiffness.contiguous(), torch.eye(dims, device=right.device))
     start, end = slice(None, 2 * dims), slice(2 * dims, None)
     edge = pad(mixed[..., start], (0, 0, 0, 1))
     own = pad(stiffness[..., start, start], (0, 0, 0, 0, 0, 1)) + pad(stiffness[..., end, end], (0, 0, 0, 0, 1, 0))
-    top = torch.cat([pad(curvature, (0, 1), value=1.0)[..., None], edge], -1)
+    top = torch.cat([pad(curvature, (0, 1), value=float(not closed))[..., None], edge], -1)
     diagonal = torch.cat([top[..., None, :], torch.cat([edge[..., None], own], -1)], -2)
     upper = pad(torch.cat([mixed[..., None, end], stiffness[..., start, end]], -2), (1, 0))
-    return solve_tridiagonal(diagonal, upper, pad(right[:, :, None], (0, 0, 0, 2 * dims, 0, 1)), invert)[:, :-1, 0]
+    right = pad(right[:, :, None], (0, 0, 0, 2 * dims, 0, 1))
+    if not closed:
+        return solve_tridiagonal(diagonal, upper, right, invert)[:, :-1, 0]
+    # A loop's last block is its first. Solve the chain between them for each of that block's unknowns too.
+    more = upper.shape[1] - 2
+    ties = pad(upper[:, :1].mT, (0, 0, 0, 0, 0, more)) + pad(upper[:, -1:], (0, 0, 0, 0, more, 0))
+    chain = solve_tridiagonal(diagonal[:, 1:-1], upper[:, 1:-1], torch.cat([right[:, 1:-1], ties], -1), invert)
+    seen = (ties.mT @ chain).sum(1)
+    first = invert(diagonal[:, 0] + diagonal[:, -1] - seen[..., 2:]) @ (right[:, 0] - seen[..., :2])
+    return torch.cat([first[:, :1], chain[:, :, 0, :2] - chain[:, :, 0, 2:] @ first], 1)
 
 
 def _invert(blocks: Tensor) -> Tensor:
