@@ -1,6 +1,11 @@
 import copy
 import math
+import os
 import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +13,7 @@ import torch
 from scipy.special import softmax
 from torch import nn
 
-from viatorch import AGSBF, UnitLimitError
+from viatorch import AGSBF, BoxGrid, UnitLimitError
 from viatorch.layers import agsbf
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -57,7 +62,7 @@ def test_two_units_by_hand():
 
 
 def test_a_unit_needs_both_a_gap_and_an_error():
-    net = AGSBF(1, radius=1.0)
+    net = AGSBF(1, radius=1.0, e_max=0.01)
     net.update([0.0], 1.0)
     net.update([5.0], 1.005)
     net.update([1.0], 9.0)  # exp(-1/2) = 0.607 is above a_min
@@ -75,7 +80,7 @@ def test_update_and_forward_match_plain_numpy(seed, monkeypatch):
     xs = rng.uniform(-4, 4, (700, features))
     targets = np.stack([2 + np.sin(5 * xs.sum(1)), xs[:, 0]], 1)
     centres, weights = learn_plainly(xs, targets, radius, period)
-    net = AGSBF(features, 2, radius=radius, period=period, negligible=1e-17, dtype=torch.float64)
+    net = AGSBF(features, 2, radius=radius, e_max=0.01, period=period, negligible=1e-17, dtype=torch.float64)
     net.update(xs, targets)
     assert net.num_units == len(centres) > 64
     np.testing.assert_allclose(net.centres[:, : len(centres)].T, centres)
@@ -204,9 +209,11 @@ def test_it_follows_a_copy_of_another_networks_buffers(through):
 def test_torch_compile_needs_no_graph_break_and_follows_growth():
     net, x = grown(3), torch.full((2, 2), 200.0, dtype=torch.float64)
     model = torch.compile(nn.Sequential(net, nn.Tanh()), fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(model(x), net(x).tanh())
-    net.load_state_dict(grown(150).state_dict())
-    torch.testing.assert_close(model(x), net(x).tanh())
+    for step in range(12):  # more shapes than torch would compile for
+        torch.testing.assert_close(model(x), net(x).tanh())
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), net.weight) for y in (model(x), net(x).tanh())))
+        net.reserve(net.capacity - net.num_units + 1)
+        net.update(x[0] + 9 * step, 0.1 * step)
 
 
 @pytest.mark.parametrize("optimiser", [torch.optim.Adam, torch.optim.RMSprop, torch.optim.Adagrad])
@@ -281,3 +288,149 @@ def test_a_bad_sample_is_named_and_changes_nothing(x, target, message):
 def test_a_bad_option_is_named(option):
     with pytest.raises(ValueError, match=f"^{next(iter(option))} should"):
         AGSBF(2, **{"radius": 1.0} | option)
+
+
+@pytest.mark.parametrize("edit", [lambda c: c.data[:, 1:].add_(1), lambda c: c.numpy()[1].fill(2), torch.Tensor.neg_])
+def test_outputs_and_rules_follow_any_edit_of_the_centres(edit):
+    net, twin, x = grown(9), grown(1), torch.tensor([2.0, 2.5], dtype=torch.float64)
+    net(x), net.is_novel(x), net.compiled("is_novel")(x)
+    edit(net.centres)
+    twin.load_state_dict(net.state_dict())
+    assert torch.equal(net(x), twin(x)) and not torch.equal(net(x), grown(9)(x))
+    for evaluate in net.evaluate, net.compiled("evaluate"):
+        assert evaluate(x, x.new_zeros(1)).item() == pytest.approx(twin(x).item())
+
+
+def test_a_state_dict_stays_whole_through_growth():
+    net, x = grown(60), torch.rand(5, 2, dtype=torch.float64) * 200
+    state = net.state_dict()
+    net.update(torch.arange(100.0, 300.0, dtype=torch.float64).view(100, 2), torch.arange(100.0).double())
+    (twin := grown(1)).load_state_dict(state)
+    assert twin.num_units == 64 and twin(x).isfinite().all()
+
+
+@pytest.mark.parametrize(("centres", "weight", "size"), [(100, 100, 100), (128, 64, 9), (64, 16, 9), (64, 64, 65)])
+def test_tensors_set_by_hand_that_do_not_fit_are_refused(centres, weight, size):
+    net, x = grown(3), torch.ones(2, dtype=torch.float64)
+    net(x)
+    net.centres = net.centres if centres == 64 else x.new_ones(2, centres)
+    net.weight.data, net.size[0] = x.new_ones(1, weight), size
+    for call in lambda: net(x), lambda: net.update(x, 1.0), lambda: net.compiled("is_novel")(x):
+        with pytest.raises(ValueError, match="capacity|weight has shape"):
+            call()
+
+
+def test_threads_that_update_and_read_one_network_take_turns():
+    net = AGSBF(2, radius=0.05, dtype=torch.float64)
+    streams = torch.rand(2, 20, 300, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 6
+
+    def miss(stream):
+        return max(net.update(x, x[:, 0]) or (net(x)[:, 0] - x[:, 0]).abs().max().item() for x in stream)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert max(pool.map(miss, streams)) < 0.5
+    assert torch.pdist(net.centres[:, : net.num_units].T).min() > 0.05  # a lost or doubled unit would break this
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 0), (1, 1e6)])
+def test_by_default_the_units_of_each_target_do_not_matter(scale, offset):
+    x = torch.rand(3000, 1, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    y, (plain, scaled) = torch.cat([(6 * x).sin(), 0 * x + 0.1], 1), (AGSBF(1, 2, radius=0.02).double() for _ in "ab")
+    units = y.new_tensor([scale, 1])
+    plain.update(x, y)
+    scaled.update(x, y * units + offset)
+    assert 20 < plain.num_units == scaled.num_units
+    torch.testing.assert_close((scaled(x) - offset) / units, plain(x), atol=1e-6, rtol=0)
+
+
+def test_a_constant_target_needs_one_unit():
+    net = AGSBF(1, radius=0.01, dtype=torch.float64)
+    net.update(np.linspace(0, 1, 500)[:, None], np.full(500, 0.1))
+    assert net.num_units == 1
+
+
+def test_arrays_are_taken_everywhere_unless_float32_would_lose_what_matters():
+    net, wide, x = AGSBF(1, radius=0.1), AGSBF(1, radius=0.1, dtype=torch.float64), np.linspace(0, 1, 50)[:, None]
+    net.update(x, x)
+    assert torch.equal(net(x), net(torch.tensor(x).float())) and torch.equal(net.basis(x), net.basis(x.tolist()))
+    wide.update(x + 5e6, x + 5e6)
+    np.testing.assert_allclose(wide(x + 5e6).detach() - 5e6, net(x).detach(), atol=1e-5)
+    far = np.array([5e6 + 0.2])
+    for call in (
+        lambda: net(x + 5e6),
+        lambda: net.update(x + 5e6, x),
+        lambda: net.update(x, x + 5e6),
+        lambda: net.compiled("allocate")(far, far),
+        lambda: net.load_state_dict(wide.state_dict()),
+        lambda: BoxGrid(4, far, far + 1),
+    ):
+        with pytest.raises(ValueError, match="more digits.*dtype=torch.float64"):
+            call()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_under_autocast_it_computes_in_float32(device):
+    net, x = grown(9, dtype=torch.float32).to(device), torch.tensor([[2.0, 1.75]], device=device)
+    with torch.autocast(device, dtype=torch.bfloat16):
+        outputs = net(x.bfloat16()), torch.vmap(net)(x.bfloat16())
+        net.update(x.bfloat16(), x[:, 0].bfloat16(), lr=0.0)
+    for y in outputs:
+        torch.testing.assert_close(y, net(x))
+
+
+def test_it_is_made_loaded_and_grown_in_inference_mode():
+    source, x = grown(70), torch.arange(200.0, 600.0, dtype=torch.float64).view(200, 2)
+    with torch.inference_mode():
+        (net := AGSBF(2, radius=1.0, dtype=torch.float64)).load_state_dict(source.state_dict())
+        (twin := copy.deepcopy(source)).update(x, x[:, 0])
+        net.update(x, x[:, 0])
+        assert net.num_units > 128 and torch.equal(net(x), twin(x))
+
+
+@pytest.mark.parametrize("default", ["meta", DEVICES[1]])
+def test_a_network_on_the_cpu_ignores_another_default_device(default, monkeypatch):
+    monkeypatch.setattr(agsbf, "WORTH_SORTING", 1)
+    net, twin, x = grown(3), grown(3), torch.arange(400.0, dtype=torch.float64).view(200, 2)
+    twin.update(x, x[:, 0])
+    with torch.device(default):
+        net.update(x, x[:, 0])
+        net(x.numpy()).sum().backward()
+    torch.testing.assert_close(net.state_dict(), twin.state_dict())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_rows_before_the_limit_stay_learned_and_a_pending_backward_goes_on(device):
+    net, x = grown(3, max_units=9).to(device), torch.arange(40.0, dtype=torch.float64, device=device).view(20, 2)
+    (expected,), y = torch.autograd.grad(net(x.requires_grad_()).sum(), x), net(x).sum()
+    with pytest.raises(UnitLimitError):
+        net.update(x + 50, x[:, 0] * 9)
+    assert net.num_units == 9
+    torch.testing.assert_close(torch.autograd.grad(y, x)[0], expected)
+
+
+def _rank(rank, folder):
+    """Each rank learns from data of its own."""
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    torch.manual_seed(rank)
+    net = AGSBF(1, radius=0.1)
+    net.reserve(200)
+    shared, optimiser = nn.parallel.DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.5)
+    for span in 1, 5, 12:
+        net.update(x := torch.rand(300, 1) * span, x.sin())
+        optimiser.zero_grad()
+        (shared(x) - x.cos()).square().mean().backward()
+        optimiser.step()
+    torch.save(net.state_dict(), folder / f"{rank}.pt")
+    with pytest.raises(UnitLimitError, match=r"reserve\(units\) on every rank"):
+        net.update(x * 99, torch.randn_like(x))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks, and names the loopback device")
+def test_under_ddp_the_ranks_stay_equal_and_outgrowing_the_reserve_is_refused(tmp_path):
+    code = "import pathlib, sys, torch, test_agsbf as t; "
+    code += "torch.multiprocessing.start_processes(t._rank, (pathlib.Path(sys.argv[1]),), 2, start_method='fork')"
+    options = {"cwd": Path(__file__).parent, "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, "timeout": 200}
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True, **options)
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    assert first["size"] > 64
+    torch.testing.assert_close(first, second, atol=0, rtol=0)

@@ -79,19 +79,47 @@ def require_finite(name: str, tensor: Tensor) -> None:
     """Refuse NaN and infinity. Inside `torch.compile` this is skipped, since it would break the graph."""
     if torch.compiler.is_compiling():
         return
-    values = torch.func.debug_unwrap(tensor).detach()  # vmap cannot branch on a value
-    if not math.isfinite(values.sum()) and not (finite := values.isfinite()).all():
+    values = torch.func.debug_unwrap(tensor)  # vmap cannot branch on a value
+    few = values is tensor and 0 < values.ndim < 3 and values.numel() <= 32  # Python adds those up sooner than torch
+    total = sum(values.tolist() if values.ndim == 1 else map(sum, values.tolist())) if few else values.detach().sum()
+    if not math.isfinite(total) and not (finite := values.isfinite()).all():
         raise ValueError(f"{name} is not finite at index {(~finite).nonzero()[0].tolist()}")
 
 
-def require_features(name: str, tensor: Tensor, features: int, like: Tensor) -> None:
-    """Refuse all but a finite (..., features) tensor with the dtype and device of `like`."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} should be a tensor, not {type(tensor).__name__}")
+def read_features(name: str, value: Any, features: int, like: Tensor, scale: Tensor | None = None) -> Tensor:
+    """`value` as a finite (..., features) tensor with the dtype and device of `like`.
+
+    A tensor must have those already, unless autocast has halved it. An array or a list is converted, unless that
+    rounds it by a hundredth of `scale`.
+    """
+    exact = None if isinstance(value, Tensor) else read_array(name, value)
+    tensor = value if exact is None else torch.from_numpy(exact).to(like)
     if tensor.ndim == 0 or tensor.shape[-1] != features:
         raise ValueError(f"{name} should have shape (..., {features}), not {tuple(tensor.shape)}")
     if tensor.dtype != like.dtype or tensor.device != like.device:
-        raise ValueError(
-            f"{name} is {tensor.dtype} on {tensor.device}, but the module is {like.dtype} on {like.device}"
-        )
+        halved = tensor.dtype in (torch.float16, torch.bfloat16) and torch.is_autocast_enabled(like.device.type)
+        if not halved or tensor.device != like.device:
+            raise ValueError(
+                f"{name} is {tensor.dtype} on {tensor.device}, but the module is {like.dtype} on {like.device}"
+            )
+        tensor = tensor.to(like)
     require_finite(name, tensor)
+    if exact is not None and scale is not None:
+        require_digits(name, torch.from_numpy(exact), like.dtype, scale)
+    return tensor
+
+
+def read_array(name: str, value: Any) -> np.ndarray:
+    """A float64 copy of an array, a nested list or a number."""
+    try:
+        if np.ma.is_masked(value):
+            raise ValueError("some of its entries are masked")
+        return np.asarray(value).astype(np.float64, order="C", casting="same_kind")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{name} should be a tensor, or an array or list of real numbers: {error}") from None
+
+
+def require_digits(name: str, exact: Tensor, dtype: torch.dtype, scale: Tensor) -> None:
+    """Refuse values that `dtype` would round by a hundredth of the `scale` at which they matter."""
+    if exact.dtype != dtype and ((exact.to(dtype) - exact).abs() > scale.to(exact.device) / 100).any():
+        raise ValueError(f"{name} has more digits than {dtype} can hold: build the module with dtype=torch.float64")

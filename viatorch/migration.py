@@ -1,6 +1,9 @@
 """From the state dicts of format 1 to today's. Each module migrates its own part as it is loaded."""
 
+from math import inf
 from typing import Any
+
+import torch
 
 # By class: each buffer that has another name now, or that packed several numbers, which have these names.
 _RENAMED = {
@@ -26,6 +29,10 @@ def migrate(module: Any, state: dict[str, Any], prefix: str) -> None:
         _migrate_replay(module, state, prefix, "BoxActorCritic" in classes)
     if "LocalLinearGaussian" in classes and prefix + "lazy" in state:
         state[prefix + "gains"] = state[prefix + "gains"].reshape(module.out_features, -1)
+    if "AGSBF" in classes and prefix + "target_range" not in state and prefix + "size" in state:
+        weights = state[prefix + "weight"].detach()[:, : int(state[prefix + "size"])]  # each began as a target
+        seen = torch.stack(weights.aminmax(dim=1), 1) if weights.numel() else None
+        state[prefix + "target_range"] = weights.new_tensor([[inf, -inf]] * len(weights)) if seen is None else seen
     for old, names in (item for cls in classes for item in _RENAMED.get(cls, {}).items()):
         if prefix + old in state and state[prefix + old].shape == (len(names),):
             state.update(zip((prefix + name for name in names), state.pop(prefix + old), strict=True))

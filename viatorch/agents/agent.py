@@ -84,9 +84,9 @@ class Agent(Compilable):
     def upkeep_ahead(self, samples: int) -> None:
         """Between two episodes of a robot: do now what would otherwise need `upkeep` within the next `samples`."""
         for net in self.networks().values():
-            if net.num_units + (room := min(samples, net.max_units - net.num_units) + 1) > net.capacity:
+            if net.capacity <= min(net.num_units + samples, net.max_units):
                 net.sort_units()
-                net.reserve(room + net.num_units // 48)
+                net.reserve(min(2 * samples + net.num_units // 48, net.max_units - net.num_units) + 1)
 
     def warm_up(self) -> None:
         """Compile what `upkeep` needs, and change nothing, so that training is not timed or held up by that."""

@@ -3,7 +3,7 @@
 # ruff: noqa: F401
 from viatorch.jit.border import OUT
 from viatorch.jit.bridge import CompileError
-from viatorch.jit.functions import inline, is_plain, kernel, operation
+from viatorch.jit.functions import inline, kernel, kernels_apply, operation
 from viatorch.jit.module import Compilable, Constant, Scalar, StateError, rule
 from viatorch.jit.ops import (
     clip,

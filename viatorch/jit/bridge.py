@@ -103,8 +103,8 @@ class CompiledRule:
         ]
 
     def _fingerprint(self) -> list[Any]:
-        tensors = [tensor for table in self.tables for tensor in table.values() if tensor is not None]
-        return [*(part.__dict__.get("_edit") for part in self.parts), *map(id, tensors), *map(Tensor.data_ptr, tensors)]
+        places = [(id(t), t.data_ptr()) for table in self.tables for t in table.values() if t is not None]
+        return places + [part.__dict__.get("_edit") for part in self.parts]
 
 
 def _is_compilable(value: Any) -> bool:

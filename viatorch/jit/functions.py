@@ -56,15 +56,13 @@ class CompiledConstructor(type):
 extending.typeof_impl.register(CompiledConstructor, lambda *_: None)
 
 
-def is_plain(*tensors: Tensor) -> bool:
-    """Whether a kernel may stand in for torch: CPU floats that nothing is differentiating, batching or tracing."""
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and all(
-        tensor.is_cpu
-        and tensor.dtype in (torch.float32, torch.float64)
-        and not (tensor.requires_grad and torch.is_grad_enabled())
-        and torch.func.debug_unwrap(tensor) is tensor
-        and forward_ad.unpack_dual(tensor).tangent is None
-        for tensor in tensors
+def kernels_apply(tensor: Tensor) -> bool:
+    """Whether a kernel may stand in for torch: on the CPU, with nothing tracing, batching or pushing tangents."""
+    return (
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and tensor.is_cpu
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
     )
 
 

@@ -96,8 +96,9 @@ class Compilable(nn.Module):
         super().__init__()
 
     def __getattr__(self, name: str) -> Any:
-        value: Any = super().__getattr__(name)
-        return value.item() if name in self._scalars else value
+        if (tensor := self.__dict__.get("_buffers", {}).get(name)) is None:
+            return super().__getattr__(name)
+        return tensor.item() if name in self._scalars else tensor
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, _Declaration):

@@ -42,19 +42,6 @@ def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor)
     return (scaled * scaled).sum(-2).clamp(max=min(FAR, torch.finfo(x.dtype).max / 2))
 
 
-def move_basis(basis: Tensor, x: Tensor, move: Tensor, centres: Tensor, radius: Tensor, period: Tensor) -> Tensor:
-    """The basis at `x + move`, from that at `x`. With a `move` of zero, it gives a kernel's result its derivatives.
-
-    Of the change in a unit's exponent, only move . (c - x) / radius^2 differs between units, and so survives eq. 16.
-    """
-    slope, wraps = move / radius**2, period > 0
-    change = slope[:, ~wraps] @ (centres[~wraps] - centres[~wraps, :1])
-    if wraps.any():
-        change = change - (slope[:, wraps, None] * _offsets(x[:, wraps], centres[wraps], period[wraps])).sum(1)
-    moved = basis * change.exp()
-    return moved * moved.sum(1, keepdim=True).reciprocal()
-
-
 def _offsets(x: Tensor, centres: Tensor, period: Tensor) -> Tensor:
     """x - c, by the shorter way round: (..., features, units)."""
     offset = x.unsqueeze(-1) - centres
@@ -170,7 +157,8 @@ def sparse_basis(
 ) -> tuple[int, float]:
     """Fill `blocks` and `basis` by eq. 16. Returns the number of blocks, and the nearest unit's squared distance.
 
-    `units` is the centres, the radii and the periods, and `index` is what `index_units` made of them.
+    `units` is the centres, the radii and the periods, and `index` is what `index_units` made of them, and then
+    scratch for an input and for its distance to each box.
     """
     centres, radius, period = units
     if size == 0:
@@ -208,15 +196,78 @@ def sparse_add_(weight: Tensor, blocks: Tensor, basis: Tensor, step: float) -> N
     weight.view(-1, BLOCK)[blocks] += step * basis.view(-1, BLOCK).to(weight)
 
 
+@inline
+def _exact_basis(x: Any, radius: Any, period: Any, size: int, index: Any, blocks: Any, basis: Any) -> Any:
+    """To rounding: what is left out is below 1e-17. Returns the blocks."""
+    live, _ = sparse_basis(x, (radius, radius, period), size, 78.0, index, blocks, basis)
+    return blocks[:live]
+
+
+@inline
+def _scratch(places: Any, boxes: Any) -> Any:
+    index = places, boxes, np.empty((places.shape[1], 2)), np.empty(len(places))
+    return index, np.empty(len(places), np.int64), np.empty(len(places) * BLOCK)
+
+
 @kernel
-def dense_basis(x: Any, units: Any, size: int, index: Any, out: Any) -> None:
-    """Eq. 16 for each row of `x`, to rounding, into a zeroed `out`. Threads may share `index`."""
-    own = index[0], index[1], np.empty_like(index[2]), np.empty_like(index[3])
-    blocks: Any = np.empty(len(index[3]), np.int64)
-    basis: Any = np.empty(out.shape[1])
+def dense_basis(x: Any, out: Any, radius: Any, period: Any, size: Any, places: Any, boxes: Any) -> None:
+    """Eq. 16 for each row of `x`, into a zeroed `out`."""
+    index, blocks, basis = _scratch(places, boxes)
     for row in range(len(x)):
-        live, _ = sparse_basis(x[row], units, size, 78.0, own, blocks, basis)
-        sparse_add_(out[row], blocks[:live], basis, 1.0)
+        sparse_add_(out[row], _exact_basis(x[row], radius, period, size[0], index, blocks, basis), basis, 1.0)
+
+
+@kernel
+def outputs(x: Any, weight: Any, out: Any, radius: Any, period: Any, size: Any, places: Any, boxes: Any) -> None:
+    """Eq. 17 for each row of `x`."""
+    index, blocks, basis = _scratch(places, boxes)
+    for row in range(len(x)):
+        near = _exact_basis(x[row], radius, period, size[0], index, blocks, basis)
+        for i in range(len(weight)):
+            out[row, i] = sparse_dot(weight[i], near, basis)
+
+
+@kernel
+def gradients(
+    x: Any,
+    weight: Any,
+    grad: Any,
+    to_x: Any,
+    to_weight: Any,
+    radius: Any,
+    period: Any,
+    size: Any,
+    places: Any,
+    boxes: Any,
+) -> None:
+    """Those of `outputs`, into zeroed arrays. `to_x` may have no rows, and is then left out.
+
+    With g_k = grad . weight_k, the gradient in x is the sum over units of b_k (g_k - mean g) (c_k - x) / radius^2.
+    """
+    index, blocks, basis = _scratch(places, boxes)
+    for row in range(len(x)):
+        near, mean = _exact_basis(x[row], radius, period, size[0], index, blocks, basis), 0.0
+        for i in range(len(weight)):
+            sparse_add_(to_weight[i], near, basis, grad[row, i])
+            mean += grad[row, i] * sparse_dot(weight[i], near, basis) if len(to_x) else 0.0
+        if len(to_x):
+            for j in range(len(near)):
+                pull = full(-mean)
+                for i in range(len(weight)):
+                    pull = pull + load(weight[i], near[j] * BLOCK) * grad[row, i]
+                store(basis, j * BLOCK, load(basis, j * BLOCK) * pull)
+            for i in range(len(radius)):
+                to_x[row, i] = _moment(places, i, near, basis, index[2][i, 0], index[2][i, 1]) / radius[i]
+
+
+@inline
+def _moment(places: Any, feature: int, blocks: Any, values: Any, at: float, period: float) -> float:
+    """The sum of each unit's value times its offset from `at`, by the shorter way round."""
+    summed, turn = full(0.0), 1 / period if period > 0 else 0.0
+    for j in range(len(blocks)):
+        offset, value = load(places[blocks[j], feature], 0) - at, load(values, j * BLOCK)
+        summed = summed + keep_below(value * (offset - round(offset * turn) * period), abs(offset), FAR, 0.0)
+    return total(summed)
 
 
 @inline
@@ -228,11 +279,11 @@ def place_unit(unit: int, units: Any, places: Any, boxes: Any) -> None:
         boxes[0, i, block], boxes[1, i, block] = min(boxes[0, i, block], at), max(boxes[1, i, block], at)
 
 
-def index_units(units: list[np.ndarray], size: int) -> tuple[Tensor, ...]:
-    """What the kernel searches, in float64 on the CPU.
+def index_units(units: list[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
+    """What the kernel searches, in float64.
 
-    Returns each unit's `coordinate` as (blocks, features, BLOCK), with NaN in the empty places; each block's low and
-    high corner as (2, features, blocks); and scratch for an input and for its distance to each box.
+    Returns each unit's `coordinate` as (blocks, features, BLOCK), with NaN in the empty places, and each block's low
+    and high corner as (2, features, blocks).
     """
     centres, radius, period = (array.astype(float).T for array in units)
     turns = np.floor(centres[:size] / np.where(period > 0, period, math.inf) + 0.5)
@@ -242,7 +293,7 @@ def index_units(units: list[np.ndarray], size: int) -> tuple[Tensor, ...]:
     boxes = np.ascontiguousarray(
         [np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T]
     )
-    return tuple(map(torch.tensor, (places, boxes, np.zeros((len(radius), 2)), np.zeros(len(places)))))
+    return places, boxes
 
 
 def neighbourly_order(points: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import copy
 import math
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -17,18 +18,21 @@ from viatorch.checks import (
     checked,
     each_period,
     per_item,
-    require_features,
+    read_array,
+    read_features,
+    require_digits,
 )
-from viatorch.jit import OUT, is_plain, largest, rule
-from viatorch.kernels import gaussian
+from viatorch.jit import OUT, kernels_apply, rule
+from viatorch.layers import blend
 from viatorch.layers.gaussian_units import GaussianUnits, Input
+from viatorch.layers.growth import follow_first_rank
+from viatorch.layers.unit_index import as_array
 
 Radius = Positive | list[Positive]
 Inputs = Annotated[Tensor, "*rows", "in_features"]
 Outputs = Annotated[Tensor, "out_features"]
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 
-CHUNK = 2**17  # the most numbers in one of `forward`'s temporaries, so that they stay in a CPU's cache
 WORTH_SORTING = 2**23  # (row, unit) pairs
 
 
@@ -38,7 +42,7 @@ class AGSBF(GaussianUnits):
     Args:
         radius: the units' standard deviation: one number, or one a feature.
         a_min: a unit is added only where every activation is below this...
-        e_max: ...and some output is wrong by more than this.
+        e_max: ...and some output is wrong by more than this. By default, 1% of the range of its targets so far.
         period: one number, or one a feature. None or 0 means that the feature does not wrap.
         max_units: needing more units than this raises `UnitLimitError`.
         negligible: updates skip each unit whose activation is below this share of the largest. The default moves an
@@ -58,7 +62,7 @@ class AGSBF(GaussianUnits):
         *,
         radius: Radius,
         a_min: Threshold = 0.6,
-        e_max: NonNegative = 0.01,
+        e_max: NonNegative | None = None,
         period: Period = None,
         max_units: Count = 100_000,
         negligible: Annotated[float, Field(ge=1e-17, lt=1)] = 1e-9,
@@ -68,48 +72,41 @@ class AGSBF(GaussianUnits):
         radii = torch.tensor(per_item("radius", radius, in_features), device=device, dtype=dtype)
         periods = radii.new_tensor(each_period(period, in_features))
         super().__init__(radii, periods, out_features, max_units, negligible)
-        self.a_min, self.e_max = a_min, e_max
+        self.a_min, self.e_max = a_min, math.nan if e_max is None else e_max
+        self.target_range = nn.Buffer(radii.new_tensor([[math.inf, -math.inf]] * out_features))
         self.scratch = nn.Buffer(radii.new_zeros(out_features), persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Any) -> Tensor:
         """Eq. 17. Differentiable; it never grows the network."""
-        require_features("x", x, self.in_features, self.weight)
-        parts = self._chunks(x)
-        if len(parts) > 1 and is_plain(x, self.weight):  # small results between large temporaries fragment the heap
-            y = x.new_empty(x.numel() // self.in_features, self.out_features)
-            for part, out in zip(parts, y.split(len(parts[0])), strict=True):
-                torch.mm(self._padded_basis(part), self.weight.detach().T, out=out)
-        else:
-            weight = self.weight.T.clone()  # so that an update before `backward` does not reach this graph
-            y = torch.cat([self._padded_basis(part) @ weight for part in parts])
-        return y.reshape(*x.shape[:-1], self.out_features)
-
-    def basis(self, x: Tensor) -> Tensor:
-        """Eq. 16: (..., in_features) -> (..., num_units)."""
-        require_features("x", x, self.in_features, self.weight)
-        parts = [self._padded_basis(part)[:, : self.num_units] for part in self._chunks(x)]
-        return torch.cat(parts).reshape(*x.shape[:-1], self.num_units)
-
-    def _chunks(self, x: Tensor) -> tuple[Tensor, ...]:
-        rows = x.reshape(-1, self.in_features)
+        weight, units = vars(self)["_parameters"]["weight"], self._units()
+        x = read_features("x", x, self.in_features, weight, units[1])
+        rows = x if x.ndim == 2 else x.reshape(-1, self.in_features)
         if torch.compiler.is_compiling():
-            return (rows,)
-        step = CHUNK // self.centres.shape[1] if x.is_cpu else 64 * CHUNK // self.centres.numel()
-        return rows.split(max(1, step)) if len(rows) > step else (rows,)
+            y = blend.blend(rows, weight, units)
+        else:
+            follow_first_rank(self)
+            tracked = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
+            with self._lock:
+                weight = weight.clone() if tracked else weight  # so that a later update does not reach this graph
+                if _kernels_apply(rows, units):
+                    self._refresh()
+                    index = self.index.batched
+                    y = blend.KernelBlend.apply(rows, weight, index) if tracked else index.outputs(rows, weight)
+                else:
+                    y = blend.blend(rows, weight, units)
+        return y if x.ndim == 2 else y.reshape(*x.shape[:-1], self.out_features)
 
-    def _padded_basis(self, x: Tensor) -> Tensor:
-        """The basis over the whole capacity, so that no shape depends on a tensor's value."""
-        fixed = x.detach()
-        if not is_plain(fixed, self.centres, self.radius):
-            used = torch.arange(self.centres.shape[1], device=x.device) < self.size
-            distance = gaussian.squared_distance(x, self.centres, self.radius, self.period)
-            return torch.softmax(torch.where(used, -distance / 2, torch.finfo(x.dtype).min), -1) * used
+    def basis(self, x: Any) -> Tensor:
+        """Eq. 16: (..., in_features) -> (..., num_units)."""
+        x = read_features("x", x, self.in_features, self.weight, self.radius)
+        rows, units = x.reshape(-1, self.in_features), self._units()
         with self._lock:
-            self._refresh()
-            basis = self.index.basis(fixed)
-        if self.num_units == 0 or is_plain(x):
-            return basis
-        return gaussian.move_basis(basis, fixed, x - fixed, self.centres, self.radius, self.period)
+            if _kernels_apply(rows, units) and not (rows.requires_grad and torch.is_grad_enabled()):
+                self._refresh()
+                padded = self.index.batched.basis(rows)
+            else:
+                padded = torch.cat([blend.basis(part, units) for part in blend.chunks(rows, units[0])])
+            return padded[:, : self.num_units].contiguous().reshape(*x.shape[:-1], self.num_units)
 
     def update(self, x: Any, target: Any, lr: float = 0.3) -> None:
         """Learn from one sample, or from rows in order: allocate a unit, or take an LMS step.
@@ -118,36 +115,58 @@ class AGSBF(GaussianUnits):
             x: (in_features,) or (rows, in_features). target: (out_features,) or (rows, out_features); with one output,
             that dimension may be left out.
         """
-        x, target = (v if isinstance(v, Tensor) else self.radius.new_tensor(v) for v in (x, target))
-        require_features("x", x, self.in_features, self.weight)
-        if self.out_features == 1 and target.shape == x.shape[:-1]:
-            target = target.unsqueeze(-1)
-        if target.shape != (shape := (*x.shape[:-1], self.out_features)):
-            raise ValueError(f"target should have shape {shape}, not {tuple(target.shape)}")
-        require_features("target", target, self.out_features, self.weight)
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self.update)(x, target, lr)
+        weight = self._parameters["weight"]
+        assert weight is not None
+        x = read_features("x", x, self.in_features, weight, self._buffers["radius"])
+        exact = None if isinstance(target, Tensor) else read_array("target", target)
+        target, shape = target if exact is None else exact, (*x.shape[:-1], self.out_features)
+        if target.shape != shape:
+            if self.out_features > 1 or target.shape != shape[:-1]:
+                raise ValueError(f"target should have shape {shape}, not {tuple(target.shape)}")
+            target = target[..., None]
+        target = read_features("target", target, self.out_features, weight)
         if x.dtype not in (torch.float32, torch.float64):
             raise ValueError(f"x should be float32 or float64 to learn from, not {x.dtype}")
         if not 0 <= lr <= 2:
             raise ValueError(f"lr should be between 0 and 2, where LMS is stable, not {lr}")
-        x, target = (v.detach().reshape(-1, v.shape[-1]).contiguous().cpu() for v in (x, target))
-        if self.weight.is_cpu:
-            self._update_rows(x, target, float(lr))
-        else:  # rows in order cannot use a GPU
-            twin = copy.deepcopy(self).cpu()
-            twin._update_rows(x, target, float(lr))
-            self.load_state_dict(twin.state_dict())
+        if exact is not None and exact.size >= 16 * self.out_features:  # enough rows to show how much they vary
+            given = torch.from_numpy(exact).view(-1, self.out_features)
+            spread = (given.amax(0) - given.amin(0)).where(given.diff(dim=0).any(0), math.inf)
+            require_digits("target", given, x.dtype, spread.maximum(self.target_range.diff()[:, 0].cpu()))
+        rows, targets = as_array(x).reshape(-1, self.in_features), as_array(target).reshape(-1, self.out_features)
+        with self._lock:
+            if weight.is_cpu:
+                self._update_rows(rows, targets, float(lr))
+            else:
+                self._update_on_cpu(rows, targets, float(lr))
+        return None
 
-    def _update_rows(self, x: Tensor, target: Tensor, lr: float) -> None:
+    def _update_rows(self, x: np.ndarray, target: np.ndarray, lr: float) -> None:
         """A long job runs on sorted units, and then puts them back in the order of their birth."""
-        row, births = 0, None
+        births, learn_rows = None, self.compiled("learn_rows").unchecked
         try:
-            while row < len(x):
-                if (len(x) - row) * (size := self.num_units) >= WORTH_SORTING:
+            while len(x):
+                if len(x) > 64 and len(x) * (size := self.num_units) >= WORTH_SORTING:
                     births = _numbered(births, size)[self.sort_units()]
-                row += self.compiled("learn_rows")(x[row:], target[row:], lr)
+                if (done := learn_rows(x, target, lr)) == len(x):
+                    break
+                x, target = x[done:], target[done:]
         finally:
             if births is not None:
                 self._reorder(_numbered(births, self.num_units).argsort())
+
+    def _update_on_cpu(self, x: np.ndarray, target: np.ndarray, lr: float) -> None:
+        """Rows in order cannot use a GPU. What was learned before an error comes back too."""
+        twin = copy.deepcopy(self).cpu()
+        try:
+            twin._update_rows(x, target, lr)
+        finally:
+            if twin.capacity != self.capacity:
+                self._resize(twin.capacity)
+            for name in (*self.growing, "size", "target_range"):
+                getattr(self, name).detach().copy_(getattr(twin, name).detach())
 
     @rule
     def learn_rows(self, x: Inputs, target: Annotated[Tensor, "*rows", "out_features"], lr: Finite) -> int:
@@ -162,7 +181,14 @@ class AGSBF(GaussianUnits):
     def learn(self, x: Input, target: Outputs, lr: Finite) -> None:
         """`update` for one sample: weight += lr (target - y) b(x), unless it needs a unit."""
         error = self.evaluate(x, self.scratch).sub_(target)
-        if self.is_novel(x) and largest(error) > self.e_max:
+        relative = math.isnan(self.e_max)
+        wrong = relative and int(self.size[0]) == 0  # or a first target of zero would be special
+        for i in range(len(target)):
+            seen = self.target_range[i]
+            seen[0], seen[1] = min(seen[0], target[i]), max(seen[1], target[i])
+            share = 0.01 * (seen[1] - seen[0]) + 1e-12 * abs(seen[1])  # a constant target still leaves rounding
+            wrong |= bool(abs(error[i]) > (share if relative else self.e_max))
+        if wrong and self.is_novel(x):
             self.allocate(x, target)
         else:
             self.add_basis(x, error, alpha=-lr)
@@ -191,6 +217,13 @@ class AGSBF(GaussianUnits):
         return self.weight[first : first + len(outputs)]
 
 
+def _kernels_apply(x: Tensor, units: blend.Units) -> bool:
+    """They give first derivatives in `x` and the weights, and nothing else."""
+    fixed = not (units[0].requires_grad or units[1].requires_grad)
+    return fixed and kernels_apply(x) and x.dtype in (torch.float32, torch.float64)
+
+
 def _numbered(births: Tensor | None, size: int) -> Tensor:
     """`births` with the units that came since, which are still in order."""
-    return torch.arange(size) if births is None else torch.cat([births, torch.arange(len(births), size)])
+    numbers = torch.arange(size, device="cpu")
+    return torch.cat([births, numbers[len(births) :]]) if births is not None else numbers

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import torch
 from torch import Tensor
 
-from viatorch.checks import Count, Finite, Period, checked, each_period, per_item, require_features
+from viatorch.checks import Count, Finite, Period, checked, each_period, per_item, read_features, require_digits
 from viatorch.jit import OUT, Compilable, Constant, StateError, rule, wrap
 
 MAX_BOXES = 2**22
@@ -51,6 +51,8 @@ class BoxGrid(Compilable):
         self.counts = Constant(torch.tensor(counts, device=device))
         self.low = Constant(torch.tensor(low, device=device, dtype=dtype))
         self.span = Constant(self.low.new_tensor(high) - self.low)
+        corners = torch.tensor([low, high], dtype=torch.float64, device="cpu")
+        require_digits("low or high", corners, self.low.dtype, corners.diff(dim=0) / corners.new_tensor(counts))
         self.period = Constant(self.low.new_tensor(each_period(period, len(low))))
         box_width = {"normalised": 1 / self.counts.to(self.low), "box": self.span**0, "si": self.span / self.counts}
         self.box_width = Constant(box_width[units])  # in local coordinates
@@ -59,8 +61,7 @@ class BoxGrid(Compilable):
         return f"boxes={self.boxes}"
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        require_features("state", state, self.in_features, self.low)
-        offset = state - self.low
+        offset = read_features("state", state, self.in_features, self.low, self.span / self.counts) - self.low
         turns = (offset.detach() - (self.span - self.period) / 2) * torch.where(self.period > 0, 1 / self.period, 0)
         place = (offset - turns.floor() * self.period) * (self.counts / self.span)
         cell = place.detach().clamp(min=0).minimum(self.counts - 1).long()

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
+from viatorch.checks import require_digits
 from viatorch.jit import Compilable, Constant, StateError, operation, rule
 from viatorch.kernels.gaussian import BLOCK
-from viatorch.layers.growth import mark_resized, resize_
+from viatorch.layers.growth import is_data_parallel, mark_resized, resize_
 from viatorch.layers.unit_index import UnitIndex
 
 Input = Annotated[Tensor, "in_features"]
@@ -18,7 +19,9 @@ class UnitLimitError(RuntimeError):
     """A network needs more units than it may have."""
 
     def __str__(self) -> str:
-        return f"the network needs more than max_units={self.args[0]} units: raise max_units, or widen radius"
+        (cause,) = self.args
+        limit = f"the network needs more than max_units={cause} units: raise max_units, or widen radius"
+        return cause if isinstance(cause, str) else limit
 
 
 class GaussianUnits(Compilable):
@@ -60,15 +63,23 @@ class GaussianUnits(Compilable):
             _refuse(self.max_units)
         if self.is_full():
             _grow(self)
+        centre = self.centres[:, unit].copy_(x)
+        for i in range(len(x)):
+            if abs(centre[i] - x[i]) > self.radius[i] / 100:
+                raise ValueError("x has more digits than the network can hold: build it with dtype=torch.float64")
         self.weight[:, unit].copy_(weights)
-        self.index.insert(self.centres[:, unit].copy_(x))
+        self.index.insert(centre)
         self.size[0] = unit + 1
+
+    def _units(self) -> Any:
+        """By way of `vars`, since `torch.compile` takes the shapes of what it knows as buffers for constants."""
+        buffers = vars(self)["_buffers"]
+        return buffers["centres"], buffers["radius"], buffers["period"], buffers["size"]
 
     def _refresh(self) -> None:
         """Follow the tensors, however they were edited. The index is derived, so it is not a submodule."""
-        tensors = self._buffers
-        units: Any = tensors["centres"], tensors["radius"], tensors["period"], tensors["size"]
-        if "index" not in self.__dict__ or not self.index.holds(*units):
+        units, index = self._units(), self.__dict__.get("index")
+        if not (index and index.holds(*units) and self._parameters["weight"].shape[1:] == units[0].shape[1:]):  # type: ignore
             self.check_state(self._buffers | self._parameters)
             with torch.inference_mode(False), torch.device("cpu"):
                 self.__dict__.update(index=UnitIndex(self.cutoff, *units), _edit=object())
@@ -76,11 +87,11 @@ class GaussianUnits(Compilable):
     def reserve(self, units: int | None = None) -> None:
         """Make room for this many more units. By default, grow by an eighth if the network is full."""
         with self._lock:
-            size = self.num_units
-            if size + (units or 1) > self.capacity:
-                self.check_state(self._buffers | self._parameters)
-                self._resize(math.ceil((size + (units or max(size // 8, 4 * BLOCK))) / BLOCK) * BLOCK)
             self._refresh()
+            size, capacity = self.index.fill()
+            if size + (units or 1) > capacity:
+                self._resize(math.ceil((size + (units or max(size // 8, 4 * BLOCK))) / BLOCK) * BLOCK)
+                self._refresh()
 
     def sort_units(self) -> Tensor:
         """Reorder the units so that neighbours share blocks, and rules can skip most of them. Returns the order.
@@ -99,6 +110,11 @@ class GaussianUnits(Compilable):
 
     def _resize(self, capacity: int) -> None:
         """`size` moves to new memory with the rest, so that an earlier state dict stays whole."""
+        if is_data_parallel(self):
+            raise UnitLimitError(
+                f"the network has filled its capacity of {self.capacity} units, which DistributedDataParallel cannot "
+                "follow past: call net.reserve(units) on every rank before you wrap it"
+            )
         for name in self.growing:
             resize_(getattr(self, name), capacity)
         resize_(self.size, 1)
@@ -131,6 +147,7 @@ class GaussianUnits(Compilable):
             raise StateError(f"{prefix}size cannot be loaded without the units that it counts")
         self.check_state(stored := {name: state_dict.get(prefix + name, tensor) for name, tensor in own.items()})
         with self._lock:
+            require_digits(f"{prefix}centres", stored["centres"].T, self.centres.dtype, stored["radius"])
             if stored["centres"].shape != self.centres.shape:
                 self._resize(stored["centres"].shape[1])
             super()._load_from_state_dict(state_dict, prefix, *args)

@@ -1,7 +1,7 @@
 """The spatial index of a Gaussian network."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,35 +12,73 @@ from viatorch.kernels import gaussian
 from viatorch.kernels.gaussian import BLOCK
 
 
+class Arrays(NamedTuple):
+    """The batched, exact functions of the basis, on CPU tensors of shape (rows, ...)."""
+
+    centres: np.ndarray
+    radius: np.ndarray
+    period: np.ndarray
+    size: np.ndarray
+    places: np.ndarray
+    boxes: np.ndarray
+
+    def snapshot(self) -> "Arrays":
+        return Arrays(*map(np.copy, self))
+
+    def units(self) -> tuple[Tensor, ...]:
+        return tuple(map(torch.from_numpy, self[:4]))
+
+    def basis(self, x: Tensor) -> Tensor:
+        out = x.new_zeros(len(x), self.centres.shape[1])
+        gaussian.dense_basis(as_array(x), out.numpy(), *self[1:])
+        return out
+
+    def outputs(self, x: Tensor, weight: Tensor) -> Tensor:
+        rows, weights = as_array(x), as_array(weight)
+        out = np.empty((len(rows), len(weights)), rows.dtype)
+        gaussian.outputs(rows, weights, out, *self[1:])
+        return torch.from_numpy(out)
+
+    def gradients(self, x: Tensor, weight: Tensor, grad: Tensor, to_x: bool) -> tuple[Tensor | None, Tensor]:
+        by_x, by_weight = x.new_zeros(len(x) * to_x, x.shape[1]), weight.new_zeros(weight.shape, dtype=torch.float64)
+        gaussian.gradients(as_array(x), as_array(weight), as_array(grad), by_x.numpy(), by_weight.numpy(), *self[1:])
+        return by_x if to_x else None, by_weight.to(weight)
+
+
 class UnitIndex(Compilable):
     """Finds the units near an input, and works with their basis b(x) (Miyamoto et al. 2004, eq. 16).
 
-    It holds a copy of the units, on the CPU, and is not state. It keeps the basis at the last two inputs, since a TD
-    step asks for each many times. A `weight` has one column a unit. Only its network calls it, so it checks nothing.
+    It holds a copy of the units, on the CPU, and is not state. Its rules keep the basis at the last two inputs, since
+    a TD step asks for each many times. A `weight` has one column a unit. Only its network calls it, so it checks
+    nothing.
     """
 
-    def __init__(self, cutoff: float, centres: Tensor, radius: Tensor, period: Tensor, size: Tensor) -> None:
+    def __init__(self, cutoff: float, *units: Tensor) -> None:
+        """`units` is the centres, the radii, the periods and the count in use."""
         super().__init__()
-        arrays = [_array(tensor) for tensor in (centres, radius, period, size)]
-        self.bytes = [bytearray(array) for array in arrays]  # which compare with an array as fast as memory is read
-        copies = (np.ndarray(a.shape, a.dtype, data) for a, data in zip(arrays, self.bytes, strict=True))
-        self.centres, self.radius, self.period, self.size = map(torch.from_numpy, copies)
-        self.places, self.boxes, self.query, self.gaps = gaussian.index_units(arrays[:3], int(size))
-        self.cutoff, self.latest, capacity = cutoff, Scalar(0), centres.shape[1]
-        self.inputs = self.gaps.new_full((2, len(radius)), math.nan)
-        self.distances, self.values = self.gaps.new_zeros(2), self.gaps.new_zeros(2, capacity)
-        self.blocks, self.live = self.size.new_zeros(2, capacity // BLOCK), self.size.new_zeros(2)
+        arrays = [*map(as_array, units)]
+        self.bytes = [*map(bytearray, arrays)]  # which compare with an array as fast as memory is read
+        copies = [np.ndarray(a.shape, a.dtype, data) for a, data in zip(arrays, self.bytes, strict=True)]
+        self.batched = Arrays._make([*copies, *gaussian.index_units(copies[:3], int(units[3]))])
+        self.centres, self.radius, self.period, self.size, self.places, self.boxes = map(torch.from_numpy, self.batched)
+        features, capacity = self.centres.shape
+        self.query, self.gaps = self.boxes.new_zeros(features, 2), self.boxes.new_zeros(len(self.places))
+        self.inputs, self.distances = self.boxes.new_full((2, features), math.nan), self.boxes.new_zeros(2)
+        self.values, self.blocks = self.boxes.new_zeros(2, capacity), self.size.new_zeros(2, capacity // BLOCK)
+        self.cutoff, self.live, self.latest = cutoff, self.size.new_zeros(2), Scalar(0)
+        self.watched: list[Any] = [None, None]
 
     def holds(self, *units: Tensor) -> bool:
-        """Whether it was made from tensors with these values."""
-        return self.bytes == [_array(tensor).data for tensor in units]
+        """Whether it was made from tensors with these values. Their memory is watched for as long as it stays."""
+        layout = [(tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype) for tensor in units]
+        if layout != self.watched[0]:
+            in_place = all(tensor.is_cpu and tensor.is_contiguous() for tensor in units)
+            self.watched[:] = layout if in_place else None, [as_array(tensor).data for tensor in units]
+        return self.bytes == self.watched[1]
 
-    def basis(self, x: Tensor) -> Tensor:
-        """b(x) to rounding, for (rows, features), as (rows, capacity)."""
-        out = x.new_zeros(len(x), self.centres.shape[1])
-        units, tree = ((*(t.numpy() for t in tensors),) for tensors in (self._units(), self._tree()))
-        gaussian.dense_basis(x.contiguous().numpy(), units, int(self.size), tree, out.numpy())
-        return out
+    def fill(self) -> tuple[int, int]:
+        """The units in use, and the capacity."""
+        return self.batched.size.item(), self.batched.centres.shape[1]
 
     def order(self) -> Tensor:
         """An order of the units in which neighbours share blocks."""
@@ -116,5 +154,5 @@ class UnitIndex(Compilable):
         return self.places, self.boxes, self.query, self.gaps
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.numpy(force=True))
+def as_array(tensor: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(tensor.numpy(force=tensor.requires_grad or not tensor.is_cpu))

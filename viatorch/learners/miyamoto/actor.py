@@ -21,7 +21,8 @@ class PerturbedActor(Compilable):
         noise: nu_0 of eq. 21, the largest size of the uniform noise.
         initial: the outputs while the network is empty.
         lr: eta_a of eq. 22.
-        network: `a_min`, `e_max`, `period`, `max_units`, `negligible` and `device`, as for `AGSBF`.
+        network: `a_min`, `e_max`, `period`, `max_units`, `negligible` and `device`, as for `AGSBF`. `e_max` is a
+            perturbation, by default 1/120 of the largest `noise`.
 
     Shape:
         (..., in_features) -> (..., out_features)
@@ -44,6 +45,8 @@ class PerturbedActor(Compilable):
     ) -> None:
         super().__init__()
         self.lr, self.perturbed = lr, out_features  # the first `perturbed` outputs get noise
+        if network.get("e_max") is None:  # the paper's 0.01, at the default noise of `ViaPointActor`
+            network["e_max"] = max(per_item("noise", noise, out_features)) / 120
         self.net = AGSBF(in_features, out_features, radius=radius, dtype=dtype, **network)
         self.low = Constant(self.net.radius.new_tensor(per_item("low", low, out_features)))
         self.high = Constant(self.low.new_tensor(per_item("high", high, out_features)))

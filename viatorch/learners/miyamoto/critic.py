@@ -36,7 +36,8 @@ class TDCritic(Compilable):
         gamma, trace_decay, lr: gamma_v, lambda and eta_c of eqs 14, 20 and 18.
         p_min, p_max: the least and the greatest value. An empty critic gives `p_max`, which drives exploration.
         td_limit: the TD error that the weights see is clipped to this share of `p_max - p_min` (eq. 19).
-        network: `a_min`, `e_max`, `period`, `max_units`, `negligible` and `device`, as for `AGSBF`.
+        network: `a_min`, `e_max`, `period`, `max_units`, `negligible` and `device`, as for `AGSBF`. `e_max` is a
+            TD error, by default 1/3000 of the range of values.
 
     Shape:
         (..., in_features) -> (...)
@@ -62,6 +63,8 @@ class TDCritic(Compilable):
             raise ValueError(f"p_max should be above p_min, not {p_max} against {p_min}")
         self.gamma, self.trace_decay, self.lr = gamma, trace_decay, lr
         self.p_min, self.p_max, self.td_limit = p_min, p_max, td_limit
+        if network.get("e_max") is None:
+            network["e_max"] = (p_max - p_min) / 3000  # the paper's 0.01, at the default range
         self.net = TracedAGSBF(in_features, radius=radius, dtype=dtype, **network)
         self.output = nn.Buffer(self.net.radius.new_zeros(1), persistent=False)
 

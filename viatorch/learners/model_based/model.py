@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from viatorch.checks import Count, Period, Positive, checked, each_period, require_features
+from viatorch.checks import Count, Period, Positive, checked, each_period, read_features
 from viatorch.jit import Compilable, clip, inline, kernel
 from viatorch.kernels.quadratic import pair_products
 
@@ -42,7 +42,7 @@ class QuadraticModel(Compilable):
 
     def update(self, states: Tensor, actions: Tensor) -> None:
         """Learn from one episode: (samples + 1, features) states and (samples, actions) actions."""
-        self._require(states, actions)
+        states, actions = self._read(states, actions)
         if states.ndim != 2 or actions.shape[:-1] != (len(states) - 1,):
             raise ValueError(f"states should have one more row than actions, not {states.shape} and {actions.shape}")
         terms = self.factor.new_empty(len(actions), len(self.factor))
@@ -53,7 +53,7 @@ class QuadraticModel(Compilable):
 
     def predict(self, start: Tensor, actions: Tensor) -> Tensor:
         """The state after each of (..., samples, actions), from (..., features). Angles are not wrapped."""
-        self._require(start, actions)
+        start, actions = self._read(start, actions)
         *batch, samples, _ = actions.shape
         starts = start.expand(*batch, self.features).reshape(-1, self.features)
         states = start.new_empty(len(starts), samples, self.features)
@@ -61,9 +61,10 @@ class QuadraticModel(Compilable):
         _roll_out(*_arrays(starts, flat, self.period, self.weight, states), self.inputs)
         return states.view(*batch, samples, self.features)
 
-    def _require(self, states: Tensor, actions: Tensor) -> None:
-        require_features("state", states, self.features, self.weight)
-        require_features("actions", actions, self.actions, self.weight)
+    def _read(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        self.check_state(self._buffers | self._parameters)
+        states = read_features("state", states, self.features, self.weight)
+        return states, read_features("actions", actions, self.actions, self.weight)
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:

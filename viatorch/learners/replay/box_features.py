@@ -49,7 +49,7 @@ class BoxFeatures(StateFrame):
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         offset, side = self.fold(state)
         box, local = self.grid(self.origin + offset)
-        at_goal = (box == self.goal_box).unsqueeze(-1).to(state)
+        at_goal = (box == self.goal_box).unsqueeze(-1).to(offset)
         return box, torch.cat([local - at_goal * self.goal_local, (1 - at_goal) * self.constant], -1), side
 
     @rule

@@ -67,7 +67,7 @@ class LocalFeatures(StateFrame):
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
         offset, side = self.fold(state)
-        constant = state.new_ones(*state.shape[:-1], self.inputs - self.in_features)
+        constant = offset.new_ones(*offset.shape[:-1], self.inputs - self.in_features)
         parts = offset[..., self.unit_features] / self.radius, offset / torch.hypot(offset, self.scale), constant
         return torch.cat(parts, -1), side
 

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from viatorch.checks import Finite, Period, Whole, checked, each_period, per_item, require_features
+from viatorch.checks import Finite, Period, Whole, checked, each_period, per_item, read_features
 from viatorch.jit import OUT, Compilable, Constant, rule, wrap_
 
 State = Annotated[Tensor, "in_features"]
@@ -53,12 +53,11 @@ class StateFrame(Compilable):
 
     def fold(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The offsets, (..., features), and the side, (...): -1 where the state was mirrored, or else 1."""
-        require_features("state", state, self.in_features, self.origin)
-        offset = state - self.origin
+        offset = read_features("state", state, self.in_features, self.origin) - self.origin
         turns = (offset.detach() * torch.where(self.period > 0, 1 / self.period, 0) + 0.5).floor()
         offset = offset - turns * self.period
         flipped = (offset[..., self.mirror_by, None] < 0) & self.mirrored
-        return torch.where(flipped, offset * self.signs, offset), 1 - 2 * flipped[..., 0].to(state)
+        return torch.where(flipped, offset * self.signs, offset), 1 - 2 * flipped[..., 0].to(offset)
 
     @rule
     def _fold(self, state: Tensor) -> float:
