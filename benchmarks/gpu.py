@@ -1,4 +1,4 @@
-"""The layers on a GPU, in wall time, beside one CPU thread of the same machine: python benchmarks/cuda.py"""
+"""The layers on a GPU, in wall time, beside one CPU thread of the same machine: python benchmarks/gpu.py"""
 
 import copy
 from collections.abc import Callable, Iterator
