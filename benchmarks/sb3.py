@@ -1,4 +1,4 @@
-"""Our tuned recipes beside Stable-Baselines3, and PPO with and without ViaPointAction, on one thread.
+"""Our tuned recipes beside Stable-Baselines3, and that with and without ViaPointAction, on one thread.
 
     python benchmarks/sb3.py                  train what is missing (about an hour), then print tables and draw
     python benchmarks/sb3.py 'miyamoto/*'     only these learners

@@ -12,6 +12,7 @@ from stable_baselines3.common.logger import Logger
 
 from beside_sb3 import views
 from beside_sb3.tasks import TASKS, Training, test_controller, test_model
+from viatorch.envs.sb3 import DiscountBuffer
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.training import make_runs, raise_failures, train_in_memory
 
@@ -64,6 +65,8 @@ class Recipe:
         return run.summary() | {"cpu_seconds": run.cpu_seconds, "curve": curve} | final
 
 
+DISCOUNTS = {"replay_buffer_class": DiscountBuffer}
+
 # RL Baselines3 Zoo, hyperparams/sac.yml. Its lengths are the caps below.
 ZOO_PENDULUM = {"learning_rate": 1e-3}
 ZOO_CAR = {
@@ -85,6 +88,7 @@ LEARNERS: dict[str, Peer | Recipe] = {
     "miyamoto/via_point_smooth": Recipe("via_point_smooth", 20),
     "miyamoto/sac": Peer("SAC", 5, SAC, views.held, 100_000),
     "miyamoto/sac_informed": Peer("SAC, informed", 3, SAC, views.informed_miyamoto, 100_000),
+    "miyamoto/sac_via_points": Peer("SAC, via-points", 5, SAC, views.discounted_via_points, 100_000, options=DISCOUNTS),
     "miyamoto/ppo": Peer("PPO", 5, PPO, views.held, 1_000_000),
     "miyamoto/ppo_via_points": Peer("PPO, via-points", 5, PPO, views.via_points, 1_000_000),
     "miyamoto/ppo_even_via_points": Peer("PPO, even via-points", 5, PPO, views.even_via_points, 1_000_000),

@@ -16,7 +16,7 @@ from viatorch.plants.miyamoto import JERKS
 
 Results = dict[str, list[dict[str, Any]]]  # the runs of each learner, by its name
 COLOURS = {"via_point_fast": "C0", "kimura_fast": "C0", "via_point_smooth": "C9", "sac": "C1", "sac_informed": "C3"}
-COLOURS |= {"ppo": "C7", "ppo_held": "C5", "ppo_via_points": "C2", "ppo_even_via_points": "C8"}
+COLOURS |= {"ppo": "C7", "ppo_held": "C5", "ppo_via_points": "C2", "ppo_even_via_points": "C8", "sac_via_points": "C4"}
 SHOWN_SECONDS = 6
 
 

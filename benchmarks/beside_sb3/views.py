@@ -98,6 +98,11 @@ def via_points(env: gym.Env) -> gym.Env:
     return ViaPointAction(SwingUp(env), drives="acceleration", min_duration=HOLD - 2, max_duration=HOLD + 2)
 
 
+def discounted_via_points(env: gym.Env) -> gym.Env:
+    """The discount comes to SAC's default for every `HOLD` samples, as plain SAC has it."""
+    return ViaPointAction(SwingUp(env), drives="acceleration", min_duration=4, max_duration=8, gamma=0.99 ** (1 / HOLD))
+
+
 def even_via_points(env: gym.Env) -> gym.Env:
     return ViaPointAction(SwingUp(env), drives="acceleration", min_duration=HOLD, max_duration=HOLD)
 
