@@ -87,7 +87,7 @@ def test_a_bad_key_or_value_gets_one_line_that_names_it(agent, override, message
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize("override", ["trails=5", "agent.critic.gamma=2", "allow=[my.Class]"])
+@pytest.mark.parametrize("override", ["trails=5", "agent.critic.gamma=2", "allow=[my.Class]", "tuned=pendulum"])
 def test_the_command_refuses_before_any_work(override, tmp_path):
     status, output, errors = command(override, cwd=tmp_path)
     assert (status, output, errors.count("\n")) == (1, "", 1)

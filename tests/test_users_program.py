@@ -128,3 +128,8 @@ def test_a_run_goes_on_only_with_its_own_plants_settings(make, key, tmp_path):
         viatorch.train(make(1), "kimura", folder=tmp_path, resume=True, **BRIEF | {"steps": 500}).summary["steps"]
         == 500
     )
+
+
+def test_an_environment_that_train_makes_from_its_id_is_closed():
+    viatorch.train("tests/Fussy-v0", "kimura", **BRIEF)
+    assert Fussy.made[-1].steps and Fussy.made[-1].closed == 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from omegaconf import OmegaConf, open_dict
 from torch import Tensor
@@ -48,7 +49,7 @@ def train(
     """Train one run.
 
     Args:
-        env: a Gymnasium environment whose actions are a box, or a `Plant`.
+        env: a Gymnasium environment whose actions are a box, its id, or a `Plant`.
         agent: the name of a recipe, or an agent that you have built, which is trained in place.
         folder: where to leave a run folder, for a recipe. By default nothing is written.
         resume: go on with the run in `folder`. Pass what you passed before; only the length and the like may change.
@@ -58,6 +59,9 @@ def train(
     """
     if resume is not False and (resume is not True or not folder):
         raise ConfigError("resume should be True or False, with the run's folder as folder")
+    if isinstance(env, str):
+        with gymnasium.make(env) as made:
+            return train(made, agent, folder=folder, resume=resume, preset=preset, overrides=overrides, **settings)
     place = RunFolder(folder) if folder else None
     run = prepare(env, agent, place, resume, preset, (overrides or {}) | settings, {})
     summary = train_in_folder(run.settings, [run], place, resume) if place else train_in_memory(run.settings, [run])
@@ -118,7 +122,7 @@ def _as_stored(settings: Settings, folder: RunFolder, given: dict[str, Any]) -> 
         settings = dataclasses.replace(settings, log_every=stored.log_every)
     if "check_share" not in given:
         settings = dataclasses.replace(settings, check_share=stored.check_share)
-    for key, value in (vars(settings) | {"unit": settings.unit}).items():
+    for key, value in ({"env": None} | vars(settings) | {"unit": settings.unit}).items():
         if key not in MAY_CHANGE_ON_RESUME and (change := conflict(getattr(stored, key), value, f".{key}")):
             raise ConfigError(f"{change}: see {folder.config}")
     return settings

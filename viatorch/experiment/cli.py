@@ -54,7 +54,7 @@ def main() -> None:
     except KeyboardInterrupt as stop:
         number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
         _exit(128 + number, " ".join(["Stopped.", *getattr(stop, "__notes__", ())]))
-    except (ExperimentError, HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError, OSError) as error:
+    except (ExperimentError, HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
         _fail(error)
 
 

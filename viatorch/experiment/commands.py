@@ -40,6 +40,8 @@ def run(config: DictConfig) -> float:
                 runs = _resume(config, overrides, old, folder)
             elif config.allow:
                 raise ConfigError("allow applies only to resume: a new run may name any class")
+            elif "tuned" in overridden_keys(overrides) and hydra.runtime.choices["tuned"] != "none":
+                raise ConfigError("tuned can only be set to none: env chooses among what was tuned")
             elif "experiment" in config:
                 runs = _start_experiment(config, overrides, folder)
             else:
