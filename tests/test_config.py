@@ -134,9 +134,9 @@ def test_derived_recipes_and_plants_inherit_what_was_tuned(env, tmp_path):
     }.items():
         (tmp_path / name).parent.mkdir()
         (tmp_path / f"{name}.yaml").write_text(text)
-    mine = settings_for("mine", f"env={env}", f"hydra.searchpath=[file://{tmp_path}]").agent
+    mine = settings_for("mine", f"env={env}", "steps=9", f"hydra.searchpath=[file://{tmp_path}]").agent
     ours = env.replace("long_pole", "miyamoto")
-    assert mine == settings_for("via_point_fast", f"env={ours}", "agent.learner.gamma=0.5").agent
+    assert mine == settings_for("via_point_fast", f"env={ours}", "steps=9", "agent.learner.gamma=0.5").agent
     assert mine["interval"] == {"pendulum": 3, "mountain_car": 10}.get(env, 6)
 
 

@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from viatorch.agents import Agent
+from viatorch.checks import convert
 from viatorch.experiment.errors import ConfigError
-from viatorch.plants import Plant
+from viatorch.plants import Plant, PlantSpec
 
 Allowed = Collection[str | type] | None  # beside viatorch's own modules; None allows any class
 ANY = "*"  # among what is allowed, it does so too
@@ -45,6 +46,8 @@ def _build(node: Any, key: str, allow: Allowed) -> Any:
     if "dtype" in inspect.signature(cls).parameters:
         arguments = {"dtype": torch.float64} | arguments
     try:
+        if key == "agent" and "plant" in arguments:  # for a constructor that is not `@checked`
+            arguments["plant"] = convert("plant", arguments["plant"], PlantSpec)
         return cls(**arguments)
     except (TypeError, ValueError, RuntimeError, MemoryError) as error:  # the last two for an impossible size
         if (unknown := re.search(r"unexpected keyword argument '(.*?)'", str(error))) and unknown[1] in arguments:
