@@ -96,7 +96,7 @@ def read_features(name: str, value: Any, features: int, like: Tensor, scale: Ten
     tensor = value if exact is None else torch.from_numpy(exact).to(like)
     if tensor.ndim == 0 or tensor.shape[-1] != features:
         raise ValueError(f"{name} should have shape (..., {features}), not {tuple(tensor.shape)}")
-    if tensor.dtype != like.dtype or tensor.device != like.device:
+    if tensor.dtype != like.dtype or not (tensor.is_cpu and like.is_cpu or tensor.device == like.device):
         halved = tensor.dtype in (torch.float16, torch.bfloat16) and torch.is_autocast_enabled(like.device.type)
         if not halved or tensor.device != like.device:
             raise ValueError(

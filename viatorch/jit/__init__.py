@@ -6,6 +6,7 @@ from viatorch.jit.bridge import CompileError
 from viatorch.jit.functions import inline, kernel, kernels_apply, operation
 from viatorch.jit.module import Compilable, Constant, Scalar, StateError, rule
 from viatorch.jit.ops import (
+    borrowed,
     clip,
     equal,
     flat,

@@ -15,7 +15,8 @@ import functools
 import inspect
 import math
 import operator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -23,39 +24,46 @@ from torch import Tensor
 OUT = object()
 
 
-class Argument(NamedTuple):
+@dataclass(slots=True)
+class Argument:
     position: int
     name: str
     kind: type
     sizes: tuple[str, ...]
     is_output: bool
+    _sizes_of: Any = None
+
+    def __post_init__(self) -> None:
+        if self.sizes and not any(size.startswith("*") for size in self.sizes):  # the usual case, which is quicker so
+            self._sizes_of = operator.attrgetter(*self.sizes)
 
     def check(self, module: Any, value: Any, free: dict[str, int]) -> None:
         """`value` is a tensor or an array if it should be. `free` collects the starred sizes of one call."""
-        sizes: list[Any] = [size if size[0] == "*" else operator.attrgetter(size)(module) for size in self.sizes]
-        if self.kind is int and sizes:
-            if not 0 <= operator.index(value) < sizes[0]:
-                raise ValueError(f"{self.name} should be from 0 to {sizes[0] - 1}, not {value}")
-        elif self.kind is Tensor:
-            shape = tuple(value.shape)
-            if shape != tuple(sizes):
-                sizes[: len(shape)] = [
-                    free.setdefault(size, given) if isinstance(size, str) else size
-                    for size, given in zip(sizes, shape, strict=False)
-                ]
-                if shape != tuple(sizes):
-                    raise ValueError(f"{self.name} should have shape {tuple(sizes)}, not {shape}")
+        if self.kind is Tensor:
+            shape = value.shape
+            if not (self._sizes_of and shape == (self._sizes_of(module),)):
+                self._check_shape(module, tuple(shape), free)
             if self.is_output:
-                if "float" not in str(value.dtype) if isinstance(value, Tensor) else value.dtype.kind != "f":
+                if not (value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == "f"):
                     raise ValueError(f"{self.name} should hold floating-point numbers, not {value.dtype}")
             elif not (len(shape) == 1 and math.isfinite(sum(value.tolist())) or (abs(value) < math.inf).all()):
                 raise ValueError(f"{self.name} is not finite")
+        elif self._sizes_of:
+            if not 0 <= operator.index(value) < (limit := self._sizes_of(module)):
+                raise ValueError(f"{self.name} should be from 0 to {limit - 1}, not {value}")
         elif isinstance(value, tuple):
-            for field, item in value._asdict().items():  # type: ignore[attr-defined]
-                if not math.isfinite(item):
-                    raise ValueError(f"{field} is not finite")
+            if not all(finite := [*map(math.isfinite, value)]):
+                raise ValueError(f"{self.kind._fields[finite.index(False)]} is not finite")  # type: ignore[attr-defined]
         elif not math.isfinite(value):
             raise ValueError(f"{self.name} is not finite")
+
+    def _check_shape(self, module: Any, shape: tuple[int, ...], free: dict[str, int]) -> None:
+        right = tuple(
+            free.setdefault(size, given) if size.startswith("*") else operator.attrgetter(size)(module)
+            for size, given in zip(self.sizes, shape + (1,) * len(self.sizes), strict=False)
+        )
+        if shape != right:
+            raise ValueError(f"{self.name} should have shape {right}, not {shape}")
 
     def as_array(self, value: Any) -> np.ndarray:
         if self.is_output and not isinstance(value, np.ndarray):

@@ -32,24 +32,26 @@ class CompiledRule:
             raise AttributeError(f"{type(module).__name__}.{name} is not a @rule that Python may call")
         self.module, self.name, self.source = module, name, source
         self.arguments = declared(type(module), self.source)
-        self.inputs = {argument.position for argument in self.arguments if not argument.is_output}
+        inputs = {argument.position for argument in self.arguments if not argument.is_output}
+        self.writable = sorted(set(range(source.__code__.co_argcount - 1)) - inputs)
         self._bind()
 
     def __call__(self, *args: Any) -> Any:
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.__call__)(*args)
-        values, free = [a.detach().numpy() if isinstance(a, Tensor) else a for a in args], dict[str, int]()
+        values, free = [_shared(a) if isinstance(a, Tensor) else a for a in args], {}  # type: ignore[var-annotated]
         for argument in self.arguments:
             if (i := argument.position) < len(values):
-                if argument.kind is Tensor:
+                if argument.kind is Tensor and type(values[i]) is not np.ndarray:
                     values[i] = argument.as_array(values[i])
                 argument.check(self.module, values[i], free)
-        before = {i: values[i].tobytes() for i, a in enumerate(args) if i not in self.inputs and isinstance(a, Tensor)}
+        before = [(i, values[i].tobytes()) for i in self.writable if i < len(args) and isinstance(args[i], Tensor)]
         try:
             return self.unchecked(*values)
         finally:
-            if before:
-                increment_version([args[i] for i, old in before.items() if values[i].tobytes() != old])
+            for i, old in before:
+                if values[i].tobytes() != old:
+                    increment_version(args[i])
 
     def unchecked(self, *args: Any) -> Any:
         """The same, for a caller that has checked its arguments. It takes no tensors."""
@@ -111,11 +113,17 @@ def _is_compilable(value: Any) -> bool:
     return getattr(type(value), "_key", None) in RULES
 
 
+def _shared(tensor: Tensor) -> np.ndarray:
+    return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+
+
 def _owned(result: Any) -> Any:
     """An array over a module's memory would not keep that alive, so the caller gets a copy."""
+    if result is None or isinstance(result, NUMBER):
+        return result
     if isinstance(result, np.ndarray):
         return result.copy() if result.base is None and not result.flags.owndata else result
-    if isinstance(result, tuple | list) and not all(isinstance(item, NUMBER) for item in result):
+    if isinstance(result, (tuple, list)):
         return getattr(result, "_make", type(result))(map(_owned, result))
     return result
 
@@ -140,7 +148,7 @@ def _view(module: Any) -> View:
         if _is_compilable(value):
             values[name] = _view(value)
         elif isinstance(value, Tensor):
-            values[name] = value.detach().numpy()
+            values[name] = _shared(value)
         elif isinstance(value, NUMBER) and name != "training":
             values[name] = value.item() if isinstance(value, np.generic) else value
     return View(module._key, values, module._scalars)

@@ -143,6 +143,22 @@ def _at(typing: Any, b: Any, k: Any) -> Any:
     return b.dtype(b, types.uintp), lambda context, *call: context.get_function(operator.getitem, call[1])(*call[::2])
 
 
+@extending.intrinsic
+def _borrow(typing: Any, array: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        twin = context.make_array(array)(context, builder, args[0])
+        twin.meminfo = twin.meminfo.type(None)
+        return twin._getvalue()
+
+    return array(array), build
+
+
+@operation(lambda argument: _borrow(argument), **PLAIN)
+def borrowed(argument: Tensor) -> Tensor:
+    """An argument, whose rows then cost no reference counts. They must not outlive the call."""
+    return argument
+
+
 def _equal(a: Any, b: Any) -> bool:
     same = True
     for k in range(_length(a, b)):

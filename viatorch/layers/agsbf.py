@@ -22,7 +22,7 @@ from viatorch.checks import (
     read_features,
     require_digits,
 )
-from viatorch.jit import OUT, kernels_apply, rule
+from viatorch.jit import OUT, borrowed, kernels_apply, rule
 from viatorch.layers import blend
 from viatorch.layers.gaussian_units import GaussianUnits, Input
 from viatorch.layers.growth import follow_first_rank
@@ -171,7 +171,7 @@ class AGSBF(GaussianUnits):
     @rule
     def learn_rows(self, x: Inputs, target: Annotated[Tensor, "*rows", "out_features"], lr: Finite) -> int:
         """Learn until the end or until the network is full. Returns the number of rows learned."""
-        row = 0
+        row, x, target = 0, borrowed(x), borrowed(target)
         while row < len(x) and not self.is_full():
             self.learn(x[row], target[row], lr)
             row += 1

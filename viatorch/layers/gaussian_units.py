@@ -79,7 +79,8 @@ class GaussianUnits(Compilable):
     def _refresh(self) -> None:
         """Follow the tensors, however they were edited. The index is derived, so it is not a submodule."""
         units, index = self._units(), self.__dict__.get("index")
-        if not (index and index.holds(*units) and self._parameters["weight"].shape[1:] == units[0].shape[1:]):  # type: ignore
+        weight: Any = self._parameters["weight"]
+        if index is None or not index.holds(*units) or weight.shape != (self.out_features, index.capacity):
             self.check_state(self._buffers | self._parameters)
             with torch.inference_mode(False), torch.device("cpu"):
                 self.__dict__.update(index=UnitIndex(self.cutoff, *units), _edit=object())
@@ -88,8 +89,8 @@ class GaussianUnits(Compilable):
         """Make room for this many more units. By default, grow by an eighth if the network is full."""
         with self._lock:
             self._refresh()
-            size, capacity = self.index.fill()
-            if size + (units or 1) > capacity:
+            size = self.index.count()
+            if size + (units or 1) > self.index.capacity:
                 self._resize(math.ceil((size + (units or max(size // 8, 4 * BLOCK))) / BLOCK) * BLOCK)
                 self._refresh()
 

@@ -62,6 +62,7 @@ class UnitIndex(Compilable):
         self.batched = Arrays._make([*copies, *gaussian.index_units(copies[:3], int(units[3]))])
         self.centres, self.radius, self.period, self.size, self.places, self.boxes = map(torch.from_numpy, self.batched)
         features, capacity = self.centres.shape
+        self.capacity = capacity
         self.query, self.gaps = self.boxes.new_zeros(features, 2), self.boxes.new_zeros(len(self.places))
         self.inputs, self.distances = self.boxes.new_full((2, features), math.nan), self.boxes.new_zeros(2)
         self.values, self.blocks = self.boxes.new_zeros(2, capacity), self.size.new_zeros(2, capacity // BLOCK)
@@ -76,9 +77,8 @@ class UnitIndex(Compilable):
             self.watched[:] = layout if in_place else None, [as_array(tensor).data for tensor in units]
         return self.bytes == self.watched[1]
 
-    def fill(self) -> tuple[int, int]:
-        """The units in use, and the capacity."""
-        return self.batched.size.item(), self.batched.centres.shape[1]
+    def count(self) -> int:
+        return self.batched.size.item()
 
     def order(self) -> Tensor:
         """An order of the units in which neighbours share blocks."""
@@ -155,4 +155,6 @@ class UnitIndex(Compilable):
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.numpy(force=tensor.requires_grad or not tensor.is_cpu))
+    return np.ascontiguousarray(
+        tensor.numpy(force=True) if tensor.requires_grad or not tensor.is_cpu else tensor.numpy()
+    )
