@@ -49,7 +49,8 @@ class Argument:
             elif not (len(shape) == 1 and math.isfinite(sum(value.tolist())) or (abs(value) < math.inf).all()):
                 raise ValueError(f"{self.name} is not finite")
         elif self._sizes_of:
-            if not 0 <= operator.index(value) < (limit := self._sizes_of(module)):
+            limit = self._sizes_of(module)
+            if not 0 <= operator.index(value) < limit:
                 raise ValueError(f"{self.name} should be from 0 to {limit - 1}, not {value}")
         elif isinstance(value, tuple):
             if not all(finite := [*map(math.isfinite, value)]):
