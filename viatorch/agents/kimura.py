@@ -42,7 +42,7 @@ class KimuraAgent(BoxAgent):
         due = self.tick()
         if due:
             self.controllers.draw(self.box, rng)
-        self.action.copy_(self.controllers.control(self.local))
+        self.controllers.control(self.local, self.action)
         return due
 
     @rule

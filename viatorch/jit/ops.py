@@ -22,7 +22,7 @@ NEGLIGIBLE = 1e-30  # far above the denormal numbers, which are slow
 
 
 @inline
-def clip(value: float, low: float, high: float) -> float:
+def clip(value: Any, low: Any, high: Any) -> Any:
     """`value` within its limits. NaN stays NaN."""
     return low if value < low else high if value > high else value
 

@@ -1,14 +1,14 @@
 """The local linear controllers of Kimura & Kobayashi 1999, section 3.3."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Finite, NonNegative, checked, per_item
-from viatorch.jit import Compilable, Constant, Scalar, StateError, flat, largest, normal_, rule
+from viatorch.jit import OUT, Compilable, Constant, Scalar, StateError, clip, flat, largest, normal_, rule
 from viatorch.layers.box_grid import BoxGrid
 from viatorch.learners.kimura.box_critic import Box, State
 
@@ -94,7 +94,8 @@ class LocalLinearGaussian(Compilable):
     def act(self, state: State) -> Tensor:
         """The action under this event's gains. Returns `action`, which the next call rewrites."""
         self.grid.locate(state, self.local)
-        return self.control(self.local)
+        self.control(self.local, self.action)
+        return self.action
 
     @rule
     def draw(self, box: Box, rng: Generator | None) -> None:
@@ -109,10 +110,13 @@ class LocalLinearGaussian(Compilable):
                 self.num_traced += 1
 
     @rule(learns=False)
-    def control(self, local: State) -> Tensor:
+    def control(self, local: State, action: Annotated[Tensor, "out_features", OUT]) -> None:
         """`act` from local coordinates: a = g . (local, 1) (eq. 8), scaled and limited."""
-        a = self.action.copy_(self.gains[:, -1]).addmv_(self.gains[:, :-1], self.local.copy_(local))
-        return a.mul_(self.scale).add_(self.offset).clamp_(self.low, self.high)
+        for i in range(len(action)):  # vector operations would add a fifth to a step of Kimura's agent
+            a = self.gains[i, -1]
+            for j in range(len(local)):
+                a = a + self.gains[i, j] * local[j]
+            action[i] = clip(self.offset[i] + self.scale[i] * a, self.low[i], self.high[i])
 
     @rule
     def update(self, td: Finite, discount: Finite) -> None:
