@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from viatorch.agents.agent import Agent
 from viatorch.agents.controller import Engine
-from viatorch.jit import Compilable, Scalar, is_vector, rule
+from viatorch.jit import Compilable, Scalar, borrowed, is_vector, rule
 from viatorch.plants import Episode, Outcome, Plant, PlantError
 
 NEVER = 2**62
@@ -50,6 +50,7 @@ class Loop(Compilable):
     @rule
     def train_until(self, steps: int, trials: int, rng: Generator) -> bool:
         """Train until either total is reached. Returns early, and true, if the agent needs its upkeep."""
+        rng = borrowed(rng)
         while not self.agent.needs_upkeep():
             if self.steps >= steps or self.trials >= trials:
                 return False

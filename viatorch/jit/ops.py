@@ -146,7 +146,7 @@ def _at(typing: Any, b: Any, k: Any) -> Any:
 @extending.intrinsic
 def _borrow(typing: Any, array: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        twin = context.make_array(array)(context, builder, args[0])
+        twin = context.make_helper(builder, array, args[0])
         twin.meminfo = twin.meminfo.type(None)
         return twin._getvalue()
 
@@ -154,8 +154,8 @@ def _borrow(typing: Any, array: Any) -> Any:
 
 
 @operation(lambda argument: _borrow(argument), **PLAIN)
-def borrowed(argument: Tensor) -> Tensor:
-    """An argument, whose rows then cost no reference counts. They must not outlive the call."""
+def borrowed(argument: Any) -> Any:
+    """A tensor or a generator that then costs no reference counts. It must not outlive the call that was given it."""
     return argument
 
 

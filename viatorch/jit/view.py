@@ -23,14 +23,17 @@ RULES: dict[str, dict[str, Callable[..., Any]]] = {}  # by class key, then by me
 
 
 class ViewType(types.Type):
-    """A module's class, and the type and place in the table of each of its fields. Its name says all of that."""
+    """A module's class, and the type and place in the table of each of its fields. Its name says all of that.
 
-    def __init__(self, owner: str, kinds: dict[str, Any]) -> None:
-        self.owner, self.fields, self.words = owner, {}, 0
+    `ones` is the fields' dimensions of size 1. Knowing those, LLVM drops every loop over a plant's single action.
+    """
+
+    def __init__(self, owner: str, kinds: dict[str, Any], ones: tuple[tuple[str, int], ...]) -> None:
+        self.owner, self.ones, self.fields, self.words = owner, ones, {}, 0
         for name, kind in kinds.items():
             self.fields[name] = kind, self.words
             self.words += kind.words if isinstance(kind, ViewType) else 1 + 2 * getattr(kind, "ndim", 0)
-        layout = " ".join(f"{name}:{kind}" for name, kind in kinds.items())
+        layout = " ".join(f"{name}:{kind}" for name, kind in kinds.items()) + str(ones)
         super().__init__(f"{owner}[{hashlib.sha256(layout.encode()).hexdigest()[:12]}]")
 
 
@@ -52,14 +55,15 @@ class View:
                 kinds.append(type(value))
         self.table = np.array(self.words, np.int64)
         self.address = self.table.ctypes.data
-        self._numba_type_: ViewType = _view_type(owner, tuple(values), tuple(kinds))
+        ones = [(name, i) for name, v in values.items() for i, size in enumerate(getattr(v, "shape", ())) if size == 1]
+        self._numba_type_: ViewType = _view_type(owner, tuple(values), tuple(kinds), tuple(ones))
 
     def __reduce__(self) -> Any:
         raise TypeError("a compiled rule holds addresses, so it cannot be copied: copy its module, and compile that")
 
 
 @functools.cache  # Numba is slow to make types
-def _view_type(owner: str, names: tuple[str, ...], kinds: tuple[Any, ...]) -> ViewType:
+def _view_type(owner: str, names: tuple[str, ...], kinds: tuple[Any, ...], ones: tuple[Any, ...]) -> ViewType:
     def numba_type(kind: Any) -> Any:
         if isinstance(kind, np.dtype):
             return types.CPointer(numba.from_dtype(kind))
@@ -67,7 +71,7 @@ def _view_type(owner: str, names: tuple[str, ...], kinds: tuple[Any, ...]) -> Vi
             return types.Array(numba.from_dtype(kind[0]), *kind[1:])
         return kind if isinstance(kind, ViewType) else numba.typeof(kind())
 
-    return ViewType(owner, dict(zip(names, map(numba_type, kinds), strict=True)))
+    return ViewType(owner, dict(zip(names, map(numba_type, kinds), strict=True)), ones)
 
 
 @extending.register_model(ViewType)
@@ -130,6 +134,7 @@ def _read_field(context: Any, builder: Any, owner: ViewType, table: Any, name: s
     if isinstance(kind, types.Array):
         array, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
         shape, strides = ([word(first + i) for i in range(kind.ndim)] for first in (1, 1 + kind.ndim))
+        shape = [WORD(1) if (name, i) in owner.ones else size for i, size in enumerate(shape)]
         data = builder.inttoptr(word(0), item.as_pointer())
         populate_array(array, data, shape, strides, itemsize=context.get_abi_sizeof(item), meminfo=None)
         return array._getvalue()

@@ -96,12 +96,13 @@ class ReplayActorCritic(Compilable):
         self.features.encode(next_state, memory.next_codes[row])
         memory.keep(earned.total, earned.discount)
         self._admit(memory.codes[row])
-        td = self._learn(row, False)
-        for _ in range(self.replays):
-            self._learn(memory.draw(), True)
+        for replay in range(1 + self.replays):  # one call, so that it is compiled once
+            error = self._learn(memory.draw() if replay else row, replay > 0)
+            if not replay:
+                td = error
         return td
 
-    @rule(inlined=False)
+    @rule
     def _learn(self, row: int, replayed: bool) -> float:
         """One step on a decision in memory, whose action was a. Returns its TD error.
 
