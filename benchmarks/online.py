@@ -7,58 +7,38 @@ import statistics
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
+from omegaconf import OmegaConf
 
 import viatorch
 import viatorch.envs
 from viatorch.experiment.tables import table
 
-PENDULUM, MIYAMOTO, SLIDE = "Pendulum-v1", "viatorch/MiyamotoSwingUp-v0", "Slide-v0"
-RANGES = {"env.low": [-2.4, -5, None, -15], "env.high": [2.4, 5, None, 15], "env.period": [0, 0, 2 * np.pi, 0]}
-SMOOTH = {  # the task, as that agent has to be told it
-    "goal": [0, 0, 0, 0],
-    "deadline": 1.95,
-    "tolerance": [None, None, 0.75, None],
-    "limit": [2.2, None, None, None],
-    "catch_weight": 0.25,
-}
-VALUES = {"agent.critic.p_min": -10, "agent.critic.p_max": 0}
+PENDULUM, MIYAMOTO = "Pendulum-v1", "viatorch/MiyamotoSwingUp-v0"
+
+
+def on_the_cart_pole(agent: str, most: float) -> dict[str, Any]:
+    """What was tuned on Miyamoto's plant, and what an environment does not say of it."""
+    tuned = OmegaConf.to_container(OmegaConf.load(Path(__file__).parents[1] / f"conf/tuned/cart_pole/{agent}.yaml"))
+    spec = viatorch.plants.MiyamotoCartPole().spec
+    plant = {"low": spec.low, "high": spec.high, "period": spec.period, "action_low": -most, "action_high": most}
+    keys = {f"agent.{key}": value for key, value in tuned["agent"].items()}
+    return {"overrides": keys | {f"env.{key}": value for key, value in (plant | {"dt": spec.dt}).items()}}
+
+
 JOBS: dict[str, tuple[str, int, dict[str, Any]]] = {  # the environment, the steps and the options
-    "via_point": (SLIDE, 100_000, {"overrides": VALUES}),
-    "fixed_interval": (SLIDE, 100_000, {"overrides": VALUES}),
-    "q_learning": (SLIDE, 100_000, {}),
+    "via_point": (MIYAMOTO, 1_500_000, on_the_cart_pole("via_point", 1000)),
+    "via_point_smooth": (MIYAMOTO, 8000, on_the_cart_pole("via_point_smooth", 15)),
     "kimura": (PENDULUM, 100_000, {"preset": "pendulum"}),
-    "via_point_fast": (PENDULUM, 50_000, {"preset": "pendulum"}),
     "kimura_fast": (PENDULUM, 50_000, {"preset": "pendulum"}),
-    "via_point_smooth": (
-        MIYAMOTO,
-        8000,
-        {"overrides": RANGES | {"env.dt": 1 / 60} | {f"agent.optimizer.{k}": v for k, v in SMOOTH.items()}},
-    ),
+    "via_point_fast": (PENDULUM, 50_000, {"preset": "pendulum"}),
     "via_point_auto": (PENDULUM, 4000, {}),
 }
-
-
-class Slide(gym.Env):
-    """Bring a point to zero by its velocity: a task that the papers' learners manage untuned. Idling earns -25."""
-
-    observation_space, action_space = gym.spaces.Box(-2, 2, (1,), np.float64), gym.spaces.Box(-1, 1, (1,))
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        super().reset(seed=seed)
-        self.x = self.np_random.uniform(-1, 1, 1)
-        return self.x, {}
-
-    def step(self, action: Any) -> Any:
-        self.x = np.clip(self.x + 0.05 * action, -2, 2)
-        return self.x, -abs(float(self.x[0])), False, False, {}
-
-
-gym.register(SLIDE, Slide, max_episode_steps=50)
 
 
 def score(agent: viatorch.Agent, name: str) -> float:
