@@ -56,7 +56,9 @@ class Recipe:
     seeds: int
 
     def run(self, task_name: str, seed: int) -> dict[str, Any]:
-        settings = settings_for(self.label, f"env={task_name}", f"seed={seed}", "num_runs=1", "threads=1")
+        settings = settings_for(
+            self.label, f"env={task_name}", f"seed={seed}", "num_runs=1", "threads=1", "check_share=null"
+        )
         (run,) = runs = make_runs(settings, None)
         train_in_memory(settings, runs)
         raise_failures(runs)

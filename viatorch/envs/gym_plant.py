@@ -97,7 +97,7 @@ class GymPlant(Plant):
         self.lowest, self.highest = self.command.new_tensor([action_lows, action_highs])
         self.reward = Scalar(0.0, persistent=False)
         self.terminated, self.truncated = Scalar(False, persistent=False), Scalar(False, persistent=False)
-        self._arrays = [tensor.numpy() for tensor in (self.command.view(space.shape), *self.buffers())]
+        self._arrays = self.command.numpy().reshape(space.shape), *(b.numpy().reshape(-1) for b in self.buffers())
         self._age, self._callback = itertools.count(), Callback(self._serve)
         self.address = address_of(self._callback)
 
@@ -155,7 +155,7 @@ class GymPlant(Plant):
                 raise ValueError(f"an episode has not ended in {LONGEST_EPISODE:,} steps: set env.max_episode_steps")
             else:
                 action = command.astype(self.spec.action_dtype)
-                seen, reward[None], terminated[None], truncated[None], _ = self.env.step(action)
+                seen, reward[:], terminated[0], truncated[0], _ = self.env.step(action)
             state[:] = self._read(seen)
         except BaseException as error:  # it cannot cross compiled code: the rule raises in its place
             self.failure = error

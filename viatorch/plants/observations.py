@@ -33,6 +33,7 @@ def layout_of(space: Any) -> Layout:
 def reader(layout: Layout | None, features: int) -> Callable[[Any], np.ndarray]:
     """A function from an observation to its `features` numbers. Those numbers themselves are always taken too."""
     flatten: Any = None
+    shape = (features,)
     if layout is not None:
         from gymnasium import spaces
 
@@ -41,10 +42,12 @@ def reader(layout: Layout | None, features: int) -> Callable[[Any], np.ndarray]:
         flatten = functools.partial(spaces.flatten, _space(layout, spaces))
 
     def read(seen: Any) -> np.ndarray:
+        if type(seen) is np.ndarray and seen.shape == shape and seen.dtype.kind == "f":
+            return seen
         if isinstance(seen, Tensor):
             seen = seen.detach().cpu().double().numpy()
         try:
-            if layout and getattr(seen, "shape", None) != (features,):
+            if layout and getattr(seen, "shape", None) != shape:
                 _require_parts(layout, seen)
                 return flatten(seen)
             values = np.asarray(seen, np.float64)
