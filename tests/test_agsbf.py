@@ -434,3 +434,10 @@ def test_under_ddp_the_ranks_stay_equal_and_outgrowing_the_reserve_is_refused(tm
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert first["size"] > 64
     torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_one_wild_target_does_not_stop_growth():
+    net, x = AGSBF(1, radius=0.05, dtype=torch.float64), np.random.default_rng(0).uniform(0, 1, (3000, 1))
+    net.update([9.0], 100.0)
+    net.update(x, np.sin(6 * x))
+    assert np.square(net(x).detach().numpy() - np.sin(6 * x)).mean() < 0.005

@@ -1,6 +1,5 @@
 """From the state dicts of format 1 to today's. Each module migrates its own part as it is loaded."""
 
-from math import inf
 from typing import Any
 
 import torch
@@ -29,10 +28,11 @@ def migrate(module: Any, state: dict[str, Any], prefix: str) -> None:
         _migrate_replay(module, state, prefix, "BoxActorCritic" in classes)
     if "LocalLinearGaussian" in classes and prefix + "lazy" in state:
         state[prefix + "gains"] = state[prefix + "gains"].reshape(module.out_features, -1)
-    if "AGSBF" in classes and prefix + "target_range" not in state and prefix + "size" in state:
-        weights = state[prefix + "weight"].detach()[:, : int(state[prefix + "size"])]  # each began as a target
-        seen = torch.stack(weights.aminmax(dim=1), 1) if weights.numel() else None
-        state[prefix + "target_range"] = weights.new_tensor([[inf, -inf]] * len(weights)) if seen is None else seen
+    if "AGSBF" in classes and prefix + "targets" not in state and prefix + "size" in state:
+        used = state[prefix + "weight"].detach()[:, : int(state[prefix + "size"])]  # each began as a target
+        mean = used.sum(1) / (count := max(used.shape[1], 1))
+        variance = (used - mean[:, None]).square().sum(1) / count
+        state[prefix + "targets"] = torch.stack([torch.full_like(mean, used.shape[1]), mean, variance], 1)
     for old, names in (item for cls in classes for item in _RENAMED.get(cls, {}).items()):
         if prefix + old in state and state[prefix + old].shape == (len(names),):
             state.update(zip((prefix + name for name in names), state.pop(prefix + old), strict=True))

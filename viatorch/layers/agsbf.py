@@ -22,7 +22,7 @@ from viatorch.checks import (
     read_features,
     require_digits,
 )
-from viatorch.jit import OUT, borrowed, kernels_apply, rule
+from viatorch.jit import OUT, borrowed, kernels_apply, rule, unpack
 from viatorch.layers import blend
 from viatorch.layers.gaussian_units import GaussianUnits, Input
 from viatorch.layers.growth import follow_first_rank
@@ -42,7 +42,7 @@ class AGSBF(GaussianUnits):
     Args:
         radius: the units' standard deviation: one number, or one a feature.
         a_min: a unit is added only where every activation is below this...
-        e_max: ...and some output is wrong by more than this. By default, 1% of the range of its targets so far.
+        e_max: ...and some output is wrong by more than this. By default, 1% of the standard deviation of its targets.
         period: one number, or one a feature. None or 0 means that the feature does not wrap.
         max_units: needing more units than this raises `UnitLimitError`.
         negligible: updates skip each unit whose activation is below this share of the largest. The default moves an
@@ -73,7 +73,7 @@ class AGSBF(GaussianUnits):
         periods = radii.new_tensor(each_period(period, in_features))
         super().__init__(radii, periods, out_features, max_units, negligible)
         self.a_min, self.e_max = a_min, math.nan if e_max is None else e_max
-        self.target_range = nn.Buffer(radii.new_tensor([[math.inf, -math.inf]] * out_features))
+        self.targets = nn.Buffer(radii.new_zeros(out_features, 3))  # the count, the mean and the variance so far
         self.scratch = nn.Buffer(radii.new_zeros(out_features), persistent=False)
 
     def forward(self, x: Any) -> Tensor:
@@ -134,7 +134,7 @@ class AGSBF(GaussianUnits):
         if exact is not None and exact.size >= 16 * self.out_features:  # enough rows to show how much they vary
             given = torch.from_numpy(exact).view(-1, self.out_features)
             spread = (given.amax(0) - given.amin(0)).where(given.diff(dim=0).any(0), math.inf)
-            require_digits("target", given, x.dtype, spread.maximum(self.target_range.diff()[:, 0].cpu()))
+            require_digits("target", given, x.dtype, spread.maximum(self.targets[:, 2].sqrt().cpu()))
         rows, targets = as_array(x).reshape(-1, self.in_features), as_array(target).reshape(-1, self.out_features)
         with self._lock:
             if weight.is_cpu:
@@ -165,7 +165,7 @@ class AGSBF(GaussianUnits):
         finally:
             if twin.capacity != self.capacity:
                 self._resize(twin.capacity)
-            for name in (*self.growing, "size", "target_range"):
+            for name in (*self.growing, "size", "targets"):
                 getattr(self, name).detach().copy_(getattr(twin, name).detach())
 
     @rule
@@ -184,9 +184,10 @@ class AGSBF(GaussianUnits):
         relative = math.isnan(self.e_max)
         wrong = relative and int(self.size[0]) == 0  # or a first target of zero would be special
         for i in range(len(target)):
-            seen = self.target_range[i]
-            seen[0], seen[1] = min(seen[0], target[i]), max(seen[1], target[i])
-            share = 0.01 * (seen[1] - seen[0]) + 1e-12 * abs(seen[1])  # a constant target still leaves rounding
+            (count, mean, variance), seen = unpack(self.targets[i]), self.targets[i]
+            part, offset = 1 / (count + 1), float(target[i]) - mean
+            seen[0], seen[1], seen[2] = count + 1, mean + part * offset, (1 - part) * (variance + part * offset**2)
+            share = 0.01 * math.sqrt(seen[2]) + 1e-12 * abs(mean)  # a constant target still leaves rounding
             wrong |= bool(abs(error[i]) > (share if relative else self.e_max))
         if wrong and self.is_novel(x):
             self.allocate(x, target)
