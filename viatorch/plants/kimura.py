@@ -97,5 +97,5 @@ class KimuraCartPole(CartPole):
         plane.plot(*broken_at_wraps(states[:, THETA_DOT], states[:, THETA])[::-1], color="0.7", lw=0.5, zorder=0)
         limit = np.abs(force).max()
         dots = plane.scatter(*states[:, [THETA, THETA_DOT]].T, c=force, s=10, cmap="coolwarm", vmin=-limit, vmax=limit)
-        plane.set(xlabel="θ (rad)", ylabel="dθ/DT (rad/s)")
+        plane.set(xlabel="θ (rad)", ylabel="dθ/dt (rad/s)")
         figure.colorbar(dots, label="force (N)")
