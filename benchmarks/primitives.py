@@ -1,7 +1,8 @@
 """`count=` beside ProMP and DMP, given as many numbers: python benchmarks/primitives.py FOLDER OF STROKES
 
 It needs `pip install movement-primitives pytransform3d`. Our numbers are the points, the durations and the conditions
-of free ends. A DMP's are its weights, its start and its goal. A peer's share is rounded up to whole weights.
+of free ends. A peer's are its weights and its duration, and a DMP's also its start and goal. Its share of them is
+rounded up to whole weights.
 """
 
 import argparse
@@ -42,7 +43,7 @@ def main(files: list[Path]) -> None:
     for ends in "free", "rest":
         for count in 5, 8, 12, 20:
             numbers = count * dims + count - 1 + 4 * dims * (ends == "free")
-            errors, share = [], math.ceil(numbers / dims)
+            errors, share = [], math.ceil((numbers - 1) / dims)
             for t, x in strokes:
                 fits = fit_via_points(t, x, ends=ends, count=count)(t).numpy(), promp(t, x, share), dmp(t, x, share)
                 errors.append([np.sqrt(np.square(fit - x).sum(1).mean()) for fit in fits])

@@ -151,6 +151,14 @@ def test_moved_adds_one_reach_from_rest_to_rest():
         assert_close(path.moved()(t), path(t))
 
 
+def test_moved_shares_its_shift_between_pauses_for_the_least_jerk():
+    def cost(middle):
+        return layer.plan([[0], [middle[0]], [1]], [1, 1.5], pauses={1: 1}).jerk_cost().item()
+
+    moved = layer.plan(np.zeros((4, 1)), [1, 1e-6, 1.5 - 1e-6], pauses={1: 1}).moved(goal=1)
+    assert moved.jerk_cost().item() == pytest.approx(minimize(cost, [0.5]).fun)
+
+
 def test_moved_and_within_keep_the_conditions_on_the_way():
     points, durations, v, a, _ = problem(0)
     path = layer.plan(points, durations, velocities={1: v}, accelerations={3: a}, pauses={2: 1})

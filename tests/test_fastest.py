@@ -151,10 +151,22 @@ def test_the_result_is_an_ordinary_path():
         assert_close(other(other.times), other.points)
         assert_close(other.duration, other.durations.sum() + 0.3)
         assert_legal(other, other.points.numpy(), {}, {"start_velocity": 0.5})
-    with pytest.raises(ValueError, match="repeated point"):
-        fastest([[0], [0], [1]], **LIMITS, start_velocity=0.5).within(1.0)
     with pytest.raises(ValueError, match="takes no time"):
         fastest([[0], [0]], **LIMITS).moved(goal=1)
+
+
+@pytest.mark.parametrize("repeated", range(4))
+@pytest.mark.parametrize("closed", [False, True])
+def test_within_and_moved_are_smooth_where_a_repeated_point_has_a_condition(repeated, closed):
+    points = np.stack([POINTS, POINTS])
+    points[0, repeated + 1] = points[0, repeated]
+    path = fastest(points, **LIMITS, velocities={1: 0.3}, pauses={3: 0.5}, closed=closed)
+    for other in path.within(1.0), path.moved(start=points[:, 0] + 0.1):
+        assert_close(other(other.times), other.points)
+        assert_close(other(other.times, 1)[:, 1], torch.full((2, 3), 0.3, dtype=torch.float64))
+        t = torch.linspace(0, 1.2 if closed else 1, 5000) * other.duration[:, None]
+        t = t % other.duration[:, None] if closed else t
+        assert other.peak(3).max() < 100 and other(t, 2).diff(dim=1).abs().max() < 100 * t.diff().max()
 
 
 def test_float32_points_may_lie_on_a_limit_that_float32_rounds():

@@ -126,10 +126,11 @@ def test_missing_and_masked_rows_are_skipped_and_reported():
     holes, expected = x.copy(), fit_via_points(t[~missing], x[~missing], 2).points
     holes[missing, 0] = np.nan
     masked = np.ma.masked_array(np.where(np.isnan(holes), 999, x).astype(int), np.isnan(holes))
-    for given in holes, masked, torch.tensor(holes), pd.DataFrame(holes).astype("Float64"):
+    for given in holes, masked, list(masked), torch.tensor(holes), pd.DataFrame(holes).astype("Float64"):
         path = fit_via_points(t, given, 2)
         assert_close(path.points, expected)
         assert (path.left_out == missing).all()
+    assert (fit_via_points(t, [masked, masked], count=5).left_out == missing).all()
     holes[missing] = np.nan
     assert_close(fit_via_points(np.where(missing, np.nan, t), holes, 2).points, expected)  # blank rows
 
@@ -166,9 +167,9 @@ def test_an_angle_that_wraps_is_fitted_as_if_it_did_not(options):
     t = np.linspace(0, 6, 300)
     x = np.c_[3 * t + np.sin(2 * t), 5 * t]
     wrapped = np.c_[(x[:, 0] + np.pi) % math.tau - np.pi, x[:, 1]]
-    assert_close(
-        fit_via_points(t, wrapped, period=[math.tau, None], **options).points, fit_via_points(t, x, **options).points
-    )
+    path = fit_via_points(t, wrapped, period=[math.tau, None], **options)
+    assert_close(path.points, fit_via_points(t, x, **options).points)
+    assert path.moved(goal=wrapped[-1] + 0.1).points[-1].numpy() == pytest.approx(x[-1] + 0.1)  # it keeps its turns
 
 
 def test_each_column_can_have_a_tolerance_in_its_own_unit():
@@ -262,6 +263,13 @@ def test_count_may_exceed_the_samples(rows):
     t, x = stroke(count=rows)
     path = fit_via_points(t, x, count=40)
     assert len(path.points) == 40 and worst_distance(path, t, x) < 0.1
+
+
+@pytest.mark.parametrize("count", [5, 8, 16])
+def test_count_does_not_swing_out_across_long_gaps(count):
+    t, x = stroke(count=600)
+    low, high = fit_via_points(t + 100 * (np.arange(600) // 150), x, count=count).bounds()
+    assert max(*(x.min(0) - low.numpy()), *(high.numpy() - x.max(0))) <= 0.1 * np.linalg.norm(np.ptp(x, axis=0))
 
 
 def test_the_imitation_example_reaches_goals_that_it_has_not_seen(tmp_path):

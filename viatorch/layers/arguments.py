@@ -22,28 +22,18 @@ class Kind(NamedTuple):
     device: torch.device
 
 
-def as_tensors(**arguments: Values) -> list[Tensor]:
-    """Tensors on the device of the first tensor given, with nothing rounded.
-
-    The first argument has the dtype that results should have: float32 if it was, and otherwise float64. The others
-    are as `as_tensor` gives them.
-    """
-    (leader, first), *others = arguments.items()
-    like = _leader(leader, first, tuple(arguments.values()))
-    return [like, *[as_tensor(name, value, like, leader) for name, value in others]]
-
-
 def as_points(points: Values, *others: Values) -> Tensor:
     """Finite (..., N, D) points in the dtype that results should have, on the device of the call's first tensor."""
-    points = _leader("points", points, (points, *others))
+    points = as_leader("points", points, *others)
     if points.ndim < 2 or points.shape[-2] < 2 or points.shape[-1] < 1:
         raise ValueError(f"points should have shape (..., N, D) with N >= 2 and D >= 1, not {tuple(points.shape)}")
     require_finite("points", points)
     return points
 
 
-def _leader(name: str, value: Values, arguments: tuple[Values, ...]) -> Tensor:
-    like = _autocast(value) if isinstance(value, Tensor) else read_numbers(name, value, _device_in(arguments, None))
+def as_leader(name: str, value: Values, *others: Values) -> Tensor:
+    """The argument whose dtype the results have: float32 if it was, and otherwise float64."""
+    like = _autocast(value) if isinstance(value, Tensor) else read_numbers(name, value, _device_in(others, None))
     if like.dtype not in (torch.float32, torch.float64):
         raise ValueError(f"{name} should be float32 or float64, not {like.dtype}")
     return like

@@ -14,7 +14,7 @@ from viatorch.layers.arguments import Values, as_tensor, broadcast, expand, per_
 
 ByPoint = Mapping[int, Values] | None
 
-_ENDS = ("start_velocity", "start_acceleration", "end_velocity", "end_acceleration")
+ENDS = ("start_velocity", "start_acceleration", "end_velocity", "end_acceleration")
 
 
 class Conditions(NamedTuple):
@@ -101,9 +101,9 @@ def in_order(function: str, keywords: dict[str, Any]) -> tuple[Any, ...]:
     """The conditions that `function` got as keywords, as `read_conditions` takes them after the batch shape."""
     others = {"velocities": None, "accelerations": None, "pauses": None, "closed": False, "period": None}
     for name in keywords:
-        if name not in _ENDS and name not in others:
+        if name not in ENDS and name not in others:
             raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
-    return tuple(map(keywords.get, _ENDS)), *(keywords.get(name, default) for name, default in others.items())
+    return tuple(map(keywords.get, ENDS)), *(keywords.get(name, default) for name, default in others.items())
 
 
 def whole_turns(steps: Tensor, period: Tensor) -> Tensor:
@@ -119,8 +119,8 @@ def _by_place(
     for i, value in enumerate(ends):
         if value is not None:
             if closed and i > 1:
-                raise ValueError(f"{_ENDS[i]} cannot be given for a closed path, which ends as it starts")
-            asked[i if i < 2 else 2 * count - 4 + i] = _ENDS[i], value
+                raise ValueError(f"{ENDS[i]} cannot be given for a closed path, which ends as it starts")
+            asked[i if i < 2 else 2 * count - 4 + i] = ENDS[i], value
     for order, argument, items in ((0, "velocities", velocities), (1, "accelerations", accelerations)):
         for knot, name, value in _by_point(argument, items, count):
             if 2 * knot + order in asked:

@@ -149,16 +149,9 @@ class MinimumJerkPath:
         path = self._expanded(batch)
         curve, spans, conditions = path._curve, path._spans, path._conditions
         if conditions.moving:
-            if path._starts:
-                repeated = path._durations() == 0
-                repeated = (pad(repeated, (1, 0)) | pad(repeated, (0, 1)))[
-                    ..., [place // 2 for place in conditions.places]
-                ]
-                if (repeated & conditions.given.any(-1)).any():
-                    raise ValueError("within cannot keep a state that is given at a repeated point: call fastest again")
             is_acceleration = curve.new_tensor([place % 2 for place in conditions.places])[:, None]
-            by_velocity = path._response(conditions, 0 * path._knots, conditions.given * (1 - is_acceleration))
-            by_acceleration = path._response(conditions, 0 * path._knots, conditions.given * is_acceleration)
+            by_velocity = path._response(conditions.given * (1 - is_acceleration))
+            by_acceleration = path._response(conditions.given * is_acceleration)
             parts = curve - by_velocity - by_acceleration, by_velocity, by_acceleration
             stretch = between_graphs(pace.stretch_of_parts)(parts, spans, limits)
             curve = pace.mix(parts, stretch)
@@ -170,8 +163,8 @@ class MinimumJerkPath:
     def moved(self, start: Values = None, goal: Values = None) -> "MinimumJerkPath":
         """The same shape and timing between new ends, each of which broadcasts to (..., D). None keeps that end.
 
-        The shift is blended in with the least jerk. It changes no pause, no given velocity or acceleration, and
-        neither of those at the ends. A loop has no goal, and moves as a whole.
+        The shift is blended in as one minimum-jerk reach, or as one between each two points that have a condition. So
+        it changes no condition, and no velocity or acceleration at the ends. A loop has no goal, and moves as a whole.
         """
         closed, period = self._conditions.closed, self._conditions.period
         if closed and goal is not None:
@@ -187,11 +180,12 @@ class MinimumJerkPath:
             change = change - whole_turns(change, period)
         if path._starts and ((path._spans == 0).all(-1) & change.any((-2, -1))).any():
             raise ValueError("start and goal cannot be moved apart on a path that takes no time")
-        shift = shifts[0] + change * spline.blend(path._stand_in_durations())[..., None]
-        last = 2 * shift.shape[-2] - 2
-        held = self._conditions._replace(places=sorted({*self._conditions.places, 0, 1, last, last + 1}))
-        blend = path._response(held, shift, shift.new_zeros(*batch, len(held.places), dims))
-        return path._with(path._curve + blend, path._spans, path._knots + shift)
+        before = self._before()
+        stops = sorted({0, before[-1], *(before[place // 2] for place in self._conditions.places)})
+        blend = path._in_pieces(spline.blend(path._clock()[..., stops].diff()), stops)
+        progress = pad(blend[..., before[:-1], 0, :], (0, 0, 0, 1), value=1.0)
+        curve = path._curve + pad(shifts[0][..., None, :], (0, 0, 0, 5)) + change[..., None, :] * blend
+        return path._with(curve, path._spans, path._knots + shifts[0] + change * progress)
 
     def __repr__(self) -> str:
         return f"MinimumJerkPath(points={tuple(self.points.shape)}, dtype={self._like.dtype})"
@@ -222,29 +216,40 @@ class MinimumJerkPath:
         """The number of pieces before each knot."""
         return self._starts or list(range(self._knots.shape[-2]))
 
-    def _owners(self) -> Tensor:
-        """The segment of each piece."""
-        counts = np.diff(self._before())
-        return torch.tensor(np.arange(len(counts)).repeat(counts), device=self._spans.device)
+    def _clock(self) -> Tensor:
+        """When each piece starts and the last one ends, without the pauses."""
+        return pad(self._spans.cumsum(-1), (1, 0))
+
+    def _owners(self, edges: list[int]) -> Tensor:
+        """The stretch that each piece is in, where stretch k is the pieces from `edges[k]` up to `edges[k + 1]`."""
+        owners = [k for k in range(len(edges) - 1) for _ in range(edges[k], edges[k + 1])]
+        return torch.tensor(owners, device=self._spans.device)
+
+    def _in_pieces(self, curve: Tensor, edges: list[int]) -> Tensor:
+        """A curve with one polynomial for each such stretch, cut into this path's pieces."""
+        owners, clock = self._owners(edges), self._clock()
+        return spline.advance(curve[..., owners, :, :], clock[..., :-1] - clock[..., edges][..., owners])
 
     def _durations(self) -> Tensor:
         if self._starts is None:
             return self._spans
-        return torch.zeros_like(self._knots[..., 1:, 0]).index_add(-1, self._owners(), self._spans)
+        return torch.zeros_like(self._knots[..., 1:, 0]).index_add(-1, self._owners(self._starts), self._spans)
 
-    def _stand_in_durations(self) -> Tensor:
-        """Durations that the solver can take, where `fastest` spends no time between repeated points."""
-        durations = self._durations()
-        longest = durations.amax(-1, keepdim=True)
-        return torch.where(durations > 0, durations, torch.where(longest > 0, 1e-9 * longest, 1.0))
-
-    def _response(self, conditions: Conditions, knots: Tensor, given: Tensor) -> Tensor:
-        """The least-jerk curve through other `knots` and `given` values at this path's times, in this path's pieces."""
-        curve = conditions.solve(knots, self._stand_in_durations(), given)
+    def _response(self, given: Tensor) -> Tensor:
+        """A smooth curve in this path's pieces that is zero at each knot, and has these values where any is given."""
         if self._starts is None:
-            return curve
-        owners, times = self._owners(), pad(self._spans.cumsum(-1), (1, 0))
-        return spline.advance(curve[..., owners, :, :], times[..., :-1] - times[..., self._starts][..., owners])
+            return self._conditions.solve(0 * self._knots, self._spans, given)
+        # The solver cannot take the repeated points of `fastest`. They are one instant, so they have one state.
+        durations, places = self._durations(), torch.tensor(self._conditions.places, device=given.device)
+        instants = pad((durations > 0).cumsum(-1), (1, 0))
+        if self._conditions.closed:
+            instants = instants % instants[..., -1:].clamp(min=1)
+        slots = torch.stack([2 * instants, 2 * instants + 1], -1).flatten(-2)[..., None]
+        slots = slots.expand(*slots.shape[:-1], given.shape[-1])
+        states = given.new_zeros(slots.shape).scatter(-2, slots[..., places, :], given).gather(-2, slots)
+        every, takes_time = list(range(slots.shape[-2])), (durations > 0)[..., None, None]
+        curve = spline.solve(0 * self._knots, torch.where(durations > 0, durations, 1.0), states, every)
+        return self._in_pieces(torch.cat([curve[..., :3, :], curve[..., 3:, :] * takes_time], -2), self._starts)
 
     def _with_pauses(self) -> tuple[Tensor, Tensor]:
         """The curve and the spans, with a piece that stands still for each pause."""

@@ -80,9 +80,13 @@ def close(coefficients: Tensor, durations: Tensor, loose: list[int]) -> Tensor:
 
 
 def blend(durations: Tensor) -> Tensor:
-    """How far (..., N) one reach from rest at 0 to rest at 1, over all the durations, has come at each point."""
-    times = pad(durations.cumsum(-1), (1, 0))
-    return quintic.derivative(0, times / times[..., -1:], 0.0, 0.0, 0.0, *quintic.coefficients(1.0, 0, 0, 0, 0, 1.0))
+    """The least-jerk curve (..., S, 6, 1) from 0 to 1 that is at rest at every knot. A segment may take no time."""
+    h = torch.where(durations > 0, durations, 1.0)
+    # A reach costs distance^2 / duration^5, so the sum is least with distances that go as duration^5.
+    logs = torch.where(durations > 0, 5 * h.log(), -1e4)
+    steps, still = logs.softmax(-1), torch.zeros_like(h)
+    done = pad(steps.cumsum(-1)[..., :-1], (1, 0))
+    return torch.stack([done, still, still, *quintic.coefficients(steps, 0, 0, 0, 0, h)], -1)[..., None]
 
 
 def advance(coefficients: Tensor, time: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from viatorch.layers.arguments import Values, as_tensors, broadcast
+from viatorch.layers.arguments import Values, as_leader, broadcast
 
 Array = np.ndarray
 
@@ -23,7 +23,7 @@ def read_columns(t: Values, x: Values) -> tuple[Array, Array, Tensor]:
     stamps = _filled("t", t)
     if stamps.ndim == 0 or stamps.shape[-1] < 2:
         raise ValueError(f"t should have shape (M,) with M >= 2, not {stamps.shape}")
-    like = as_tensors(x=x if isinstance(x, Tensor) else _filled("x", x))[0].detach()
+    like = as_leader("x", x if isinstance(x, Tensor) else _filled("x", x)).detach()
     positions = like.numpy(force=True).astype(np.float64, copy=False)
     if like.ndim < 2 or like.shape[-2] != stamps.shape[-1] or like.shape[-1] == 0:
         raise ValueError(f"x should have shape ({stamps.shape[-1]}, D), one row for each time, not {positions.shape}")
@@ -61,6 +61,8 @@ def _filled(name: str, value: Values) -> Array:
     try:
         if isinstance(value, Tensor):
             return value.numpy(force=True)
+        if isinstance(value, list | tuple) and any(isinstance(item, np.ma.MaskedArray) for item in value):
+            value = np.ma.stack(value)
         if np.ma.is_masked(value):
             return value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
         array = np.asarray(value)

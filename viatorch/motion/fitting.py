@@ -9,6 +9,7 @@ from torch import Tensor
 from viatorch.checks import Count, Fraction, Period, Positive, convert, each_period, per_item
 from viatorch.kernels.bspline import Pinned
 from viatorch.layers.arguments import Values
+from viatorch.layers.conditions import ENDS
 from viatorch.layers.minimum_jerk import MinimumJerk
 from viatorch.layers.path import MinimumJerkPath
 from viatorch.motion import knots, recording
@@ -20,7 +21,6 @@ from viatorch.motion.recording import Array, extent, lengths
 Ends = Literal["free", "rest"]
 Tolerance = Positive | list[Positive] | None
 MOST_POINTS = 100_000
-_ENDS = ("start_velocity", "start_acceleration", "end_velocity", "end_acceleration")
 
 
 class FittedPath(MinimumJerkPath):
@@ -40,10 +40,11 @@ class FittedPath(MinimumJerkPath):
         row_times: Array,
         left_out: Array,
         tolerance: Tolerance,
+        periods: Array,
     ) -> None:
         vars(self).update(vars(path))
         # Nobody asked for the fitted ends, so `within` scales them with the pace and keeps the shape.
-        self._conditions = self._conditions._replace(moving=False)
+        self._conditions = self._conditions._replace(moving=False, period=self._knots.new_tensor(periods))
         self.end_conditions, self.row_times, self.left_out = end_conditions, row_times, left_out
         self.tolerance = tolerance
 
@@ -109,7 +110,7 @@ def _fit_count(
         samples = recording.with_leeway(moments.times, moments.centres, moments.counts**-0.5)
         curve = knots.best(samples, pinned, count).scaled(kept[0], unit, moments.times[-1])
         curves.points[item], curves.durations[item], curves.ends[item], left_out[item][rows] = *curve, False
-    return FittedPath(*_plan(curves, like, pinned), t, left_out, None)
+    return FittedPath(*_plan(curves, like, pinned), t, left_out, None, periods)
 
 
 def _choose_rows(t: Array, x: Array, unit: Array | None, outliers: float, periods: Array) -> tuple[Array, Array]:
@@ -153,7 +154,7 @@ def _fit_closely(
             misses[:, column] -= periods[column] * np.round(misses[:, column] / periods[column])
         followed = lengths(misses / unit) <= 1
         if followed[rows].all() and (dtype == torch.float64 or _is_rounded_well(path, curve, unit)):
-            return FittedPath(path, conditions, t, ~followed, tolerance)
+            return FittedPath(path, conditions, t, ~followed, tolerance, periods)
     raise ValueError(lost)
 
 
@@ -166,5 +167,5 @@ def _is_rounded_well(path: MinimumJerkPath, curve: Curve, unit: Array) -> bool:
 
 def _plan(curve: Curve, like: Tensor, pinned: Pinned) -> tuple[MinimumJerkPath, dict[str, Tensor]]:
     points, durations, ends = (torch.from_numpy(array).to(like) for array in curve)
-    conditions: dict[str, Values] = {} if any(pinned) else dict(zip(_ENDS, ends.unbind(-2), strict=True))
+    conditions: dict[str, Values] = {} if any(pinned) else dict(zip(ENDS, ends.unbind(-2), strict=True))
     return MinimumJerk().plan(points, durations, **conditions), conditions

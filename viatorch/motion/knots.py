@@ -17,6 +17,7 @@ DAMPING = 0.1
 NEAR = 1.2  # a miss, over its slack, that is worth some patience
 TURNS, PATIENT_TURNS = 6, 20  # of moving knots, before more are added
 STRETCH, MARGIN = 96, 16  # segments that a long recording refines together, and those on each side that take part
+SWING = 0.1  # of the extent: how far outside the recording's range a given count of points may lead
 SHORTEST = 1e-12  # segment, of the whole duration
 
 
@@ -129,10 +130,30 @@ def _through_samples(samples: Samples, pinned: Pinned) -> Curve:
 
 
 def best(samples: Samples, pinned: Pinned, count: int) -> Curve:
-    """`count` knots with little squared error: half start evenly, and the rest split the worst segments.
+    """`count` points with little squared error.
 
-    Levenberg-Marquardt steps move them all after each split.
+    Many samples outweigh the few guards in a gap. So while the curve swings out, those get less leeway.
     """
+    curve, tried = _least_squares(samples, pinned, count), []
+    if np.diff(samples.times).max() < 0.2 / count:  # too dense to swing unseen
+        return curve
+    while (swing := _swing(curve, samples.targets)) > SWING:
+        tried.append((swing, curve))
+        if len(tried) == 6:
+            return min(tried, key=lambda each: each[0])[1]
+        samples = samples._replace(leeway=samples.leeway / 3)
+        curve = _least_squares(samples, pinned, count)
+    return curve
+
+
+def _swing(curve: Curve, targets: Array) -> float:
+    """How far the curve leaves the box around the targets, as a share of that."""
+    low, high = MinimumJerk().plan(curve.points, curve.durations, *curve.ends).bounds()
+    return max(*(targets.min(0) - low.numpy()), *(high.numpy() - targets.max(0))) / (extent(targets) or 1.0)
+
+
+def _least_squares(samples: Samples, pinned: Pinned, count: int) -> Curve:
+    """Half of the knots start evenly, and the rest split the worst segments. Levenberg-Marquardt steps move all."""
     knots, weights = np.linspace(0, 1, count // 2 + 1), np.ones(len(samples.times))
     while True:
         spline, damping = _refit(samples, weights, knots, pinned), DAMPING
