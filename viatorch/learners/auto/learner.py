@@ -20,6 +20,7 @@ PULL = 0.01
 PESS = 0.0
 ACTOR_DIV = 2
 BC = 0.0
+EVEN = 0.5
 
 
 class SegmentLearner(Compilable):
@@ -52,8 +53,7 @@ class SegmentLearner(Compilable):
         """Of following the actor, by each of the critic's two estimates: (2, ...)."""
         via_point = self.actor(state)
         gap = via_point - state[..., self.scales.features :]
-        value = self.critic(state, via_point) - self.stiffness() / self.scales.pace * (gap * gap).sum(-1)
-        return value.clip(*self.scales.limits.tolist())
+        return self.critic(state, via_point) - self.stiffness() / self.scales.pace * (gap * gap).sum(-1)
 
     def backup(self, reward: Array, ending: Array, fade: Array) -> tuple[Array, Array]:
         """A segment's value is the first of these, plus the second times the value of its end."""
@@ -133,7 +133,8 @@ class SegmentLearner(Compilable):
         via_point = np.tanh(done.out[0])
         gap = via_point - state[:, self.scales.features :]
         slope = 2 * self.stiffness() / self.scales.pace * gap - self.critic.slope(state, via_point)
-        slope /= np.sqrt(np.mean(slope * slope)) + 1e-12
+        size = np.sqrt(np.mean(slope * slope, 1, keepdims=True))
+        slope /= EVEN * size + (1 - EVEN) * size.mean() + 1e-12
         if shown:
             slope[:32] += BC * (via_point[:32] - shown[1])
         self.actor.net.descend(done, (slope * (1 - via_point**2) + PULL * done.out) / len(state), lr)

@@ -6,6 +6,7 @@ moments too, whatever its actions were, and so is a training example.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from viatorch.learners.auto.scales import Scales
 
 CRITIC_DEPTH = 2
 LONGEST = 4  # segment, in paces
-VALUE = 0.2  # what an output of 1 from the critic stands for, in units
+POWER = 0.5
+MARGIN = 0.03, 0.002
 
 
 def line(state: Array, via_point: Array, samples: Array, pace: int) -> Array:
@@ -101,6 +103,9 @@ class SegmentModel(Compilable):
 class SegmentCritic(Compilable):
     """Two estimates of the value of heading for a via-point for one pace, and then following the actor.
 
+    The networks give logits between the least and the greatest reward. So their errors shrink near either: where a
+    reward is still far off, and where the task is nearly perfect.
+
     Shape:
         state (..., features + actions), via_point (..., actions) -> (2, ...)
     """
@@ -115,20 +120,32 @@ class SegmentCritic(Compilable):
         return line(state, via_point, library(state).full_like(state[..., :1], pace), pace)
 
     def forward(self, state: Array, via_point: Array) -> Array:
-        return VALUE * self.net(self.inputs(state, via_point))[..., 0]
+        low, high = self._limits()
+        return low + (high - low) * self._share(self.net(self.inputs(state, via_point))[..., 0])
+
+    def _limits(self) -> tuple[float, float]:
+        low, high = self.scales.limits.tolist()
+        return low - MARGIN[0], high + MARGIN[1]
+
+    def _share(self, out: Array) -> Array:
+        """An output of 0 is the mean reward."""
+        low, high = self._limits()
+        return (library(out).tanh(out + math.log(-low / high) / 2) + 1) / 2
 
     def update(self, inputs: np.ndarray, wanted: np.ndarray, lr: float) -> float:
         """One step on the squared error. Returns the mean size of the error."""
         done = self.net.run(inputs, to_descend=True)
-        miss = done.out - wanted[:, None] / VALUE
-        self.net.descend(done, miss / len(inputs), lr)
-        return VALUE * float(abs(miss).mean())
+        share, (low, high) = self._share(done.out), self._limits()
+        miss = share - ((wanted[:, None] - low) / (high - low)).clip(0, 1)
+        self.net.descend(done, miss / (share * (1 - share) + 1e-3) ** POWER / len(inputs), lr)
+        return (high - low) * float(abs(miss).mean())
 
     def slope(self, state: np.ndarray, via_point: np.ndarray) -> np.ndarray:
         """Of the lower estimate, by the via-point."""
         done, pace, actions = self.net.run(self.inputs(state, via_point)), self.scales.pace, self.scales.actions
-        lower = done.out <= done.out[::-1]
-        by_moment = self.net.slopes(done, VALUE * lower, by_weight=False)[:, state.shape[1] :]
+        share, (low, high) = self._share(done.out), self._limits()
+        by_out = 2 * (high - low) * share * (1 - share) * (done.out <= done.out[::-1])
+        by_moment = self.net.slopes(done, by_out, by_weight=False)[:, state.shape[1] :]
         return (by_moment[:, :actions] * (1 + 1 / pace) + by_moment[:, actions : 2 * actions] * (1 - pace**-2)) / 2
 
 

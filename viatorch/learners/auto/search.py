@@ -1,6 +1,7 @@
 """The search for the next few via-points, and for the time of the first."""
 
 import functools
+import math
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import nn
 
 from viatorch.checks import Count, NonNegative, checked
 from viatorch.jit import Compilable
-from viatorch.learners.auto.learner import SegmentLearner
+from viatorch.learners.auto.learner import CALM, SegmentLearner
 from viatorch.learners.auto.parts import LONGEST
 from viatorch.learners.auto.scales import SLOWEST
 
@@ -18,7 +19,7 @@ SEGMENTS, HORIZON = 4, 6  # the horizon is in paces
 ROUNDS, CANDIDATES, ELITE = 2, 48, 6
 DRAWS = 61  # sets of noise, used in turn
 FIRSTS = 0.25, 0.5, 0.75, 1, 1.5, 2, 3, LONGEST  # the durations that the first segment may have, in paces
-WIDEST, SPAN = 1.5, 4.0  # the noise's size is log-uniform, from WIDEST down by a factor of exp(SPAN)
+WIDEST, FINEST = 1.2, 0.15  # the noise's size is log-uniform, down to FINEST of the policy's own change
 SHRINK = 0.4  # of the noise, from one round to the next
 FEAR = 0.0
 FB = 1.0
@@ -65,7 +66,6 @@ class ViaPointSearch(Compilable):
         rng, half = np.random.default_rng(0), CANDIDATES // 2
         noise = rng.standard_normal((DRAWS, SEGMENTS, half, actions))
         noise[:, :, ::2] = noise[:, :, ::2].cumsum(1) / 1.5  # half of it drifts
-        noise *= WIDEST * np.exp(-SPAN * rng.random((DRAWS, 1, half, 1)))
         noise[:, 1:] *= LATER
         noise[:, :, 0] = 0
         noise = np.stack([noise, -noise], 3).reshape(DRAWS, SEGMENTS, CANDIDATES, actions)
@@ -80,12 +80,11 @@ class ViaPointSearch(Compilable):
         """The next via-point from one state, and the samples until it. `draw` picks the noise."""
         knots, curves, best = schedules(learner.scales.pace, self.interval)
         plan, action = self.plan.numpy()[: curves.shape[1]], state[None, learner.scales.features :]
-        leader = None
+        finest = FINEST * math.sqrt(learner.change + CALM**2) / WIDEST
+        leader, sizes = None, WIDEST * finest ** (np.arange(CANDIDATES, dtype='f4')[:, None] // 2 * 0.618 % 1)
         for round_ in range(ROUNDS):
-            noise, which = (
-                self.noise.numpy()[(draw * ROUNDS + round_) % DRAWS] * SHRINK**round_,
-                np.full(CANDIDATES, best),
-            )
+            noise = self.noise.numpy()[(draw * ROUNDS + round_) % DRAWS] * sizes * SHRINK**round_
+            which = np.full(CANDIDATES, best)
             if round_:
                 which[CANDIDATES // 2 :] = (np.arange(CANDIDATES // 2) + draw) % len(knots)
             points = (plan[knots[which, 1:].T] + noise).clip(-1, 1)
