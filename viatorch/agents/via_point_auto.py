@@ -22,12 +22,10 @@ from viatorch.motion.planner import ACCELERATION, Planner
 from viatorch.plants import Outcome, PlantSpec
 
 UPKEEP_EVERY = 50  # samples
-UPDATES = 3.5  # a sample, at first and at a pace of 1
-SLOWING, PACE_POWER = 0.4, 0.3
+UPDATES = 3.2  # a sample, at first and at a pace of 1
 MOOD = 50  # paces for which one level of daring lasts
-CURIOSITY = 0.05  # at full daring: the value of a doubt of 1
+CURIOSITY = 0.02  # at full daring: the value of a doubt of 1
 NOISE, LEAST_NOISE = 0.5, 0.03  # at full daring: on a via-point, as a share of the policy's own change, and besides
-DARE = 2.0
 LARGEST = 1e18  # of an observation or a reward, whose square must be a float32
 
 
@@ -37,7 +35,7 @@ class AutoAgent(Agent):
     It starts with random via-points, from which it measures the plant's pace. All its times are multiples of that.
 
     Args:
-        price: of one decision a pace, as a share of the range of the mean reward.
+        price: of one decision a pace, as a share of what the mean reward has gained over its worst.
         roughness: what it gives to divide the action's mean squared change by e, as such a share.
         interval: fixes the samples between via-points, and the pace with them.
         updates: scales how much it learns from each sample, and so its CPU time.
@@ -135,7 +133,7 @@ class AutoAgent(Agent):
         learner.change += (1 - self.daring) * samples / (2 * MOOD * pace) * (float(change) - learner.change)
         self.noise = self.daring * (NOISE * math.sqrt(learner.change) + LEAST_NOISE)
         if rng.random() < samples / (MOOD * pace):
-            self.daring = rng.random() ** DARE
+            self.daring = rng.random() ** 2
         return (via_point + self.noise * noise).clip(-1, 1), samples
 
     def needs_upkeep(self) -> bool:
@@ -157,7 +155,7 @@ class AutoAgent(Agent):
         if count >= min(1.03 * self.measured, self.measured + 2500):
             learner.scales.update(self.memory)
             self.measured = count
-        rate = self.updates * UPDATES / (1 + self.memory.size / 2000) ** SLOWING / learner.scales.pace**PACE_POWER
+        rate = self.updates * UPDATES / (1 + self.memory.size / 2000) ** 0.4 / learner.scales.pace**0.25
         updates = math.ceil((count - self.learned) * rate)
         for done in range(0, updates, 100):
             some = min(100, updates - done)

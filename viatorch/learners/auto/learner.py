@@ -11,16 +11,13 @@ from viatorch.learners.auto.parts import LONGEST, SegmentActor, SegmentCritic, S
 from viatorch.learners.auto.scales import Scales
 
 LESSONS = 96  # the model's windows an update
-REAL, DREAMS = 64, 64  # the critic's: from the memory, and played on the model
+REAL = 64  # the critic's; as many again are played on the model
 MODEL_LR, CRITIC_LR, ACTOR_LR = 6e-3, 2e-3, 2e-3  # at first
 EASING = 5000  # the rates fall as (1 + updates / EASING) ** -0.5
-DREAM_NOISE, DREAM_ON, TRUST = 0.6, 0.7, 0.1  # a dream goes on with this chance, while the model's doubt is below TRUST
-CALM = 0.02  # a change of the action a pace that is too small to be worth reducing
-PULL = 0.01
-PESS = 0.0
-ACTOR_DIV = 2
-BC = 0.0
-EVEN = 0.5
+DREAM_NOISE, JITTER = 0.6, 0.5  # the largest noise on a dream's via-points, and on the state that it starts from
+DREAM_ON, TRUST = 0.9, 0.1  # a dream goes on with this chance, while the model's doubt is below TRUST
+CALM = 0.03  # a change of the action a pace that is too small to be worth reducing
+PULL = 0.03  # on the actor's outputs, which would otherwise saturate for good
 
 
 class SegmentLearner(Compilable):
@@ -28,8 +25,8 @@ class SegmentLearner(Compilable):
 
     Args:
         period: of each feature of the observation, or 0.
-        roughness: the share of the reward's `unit` that it would give to divide the action's mean squared change by e.
-        width: of each hidden layer; the actor's have half.
+        roughness: the share of the mean reward's `standing` that it gives to divide the action's mean squared change by e.
+        width: of each hidden layer.
     """
 
     @checked
@@ -37,7 +34,7 @@ class SegmentLearner(Compilable):
         super().__init__()
         self.roughness, self.scales = roughness, Scales(period, actions)
         self.model, self.critic = SegmentModel(self.scales, width), SegmentCritic(self.scales, width)
-        self.actor = SegmentActor(self.scales, width // ACTOR_DIV)
+        self.actor = SegmentActor(self.scales, width)
         self.change = Scalar(0.1)  # the policy's mean squared change of the action, at the rate of a whole pace
 
     def stiffness(self) -> float:
@@ -47,11 +44,11 @@ class SegmentLearner(Compilable):
         """
         scales = self.scales
         usual = (self.change + CALM**2) / scales.pace**2
-        return bool(scales.scatter) * self.roughness * (1 - scales.discount()) / (usual * scales.actions)
+        return scales.standing * self.roughness * (1 - scales.discount()) / (usual * scales.actions)
 
-    def value(self, state: Array) -> Array:
-        """Of following the actor, by each of the critic's two estimates: (2, ...)."""
-        via_point = self.actor(state)
+    def value(self, state: Array, via_point: Array | None = None) -> Array:
+        """Both of the critic's estimates, less the cost of the roughness: (2, ...). By default, of the actor's choice."""
+        via_point = self.actor(state) if via_point is None else via_point
         gap = via_point - state[..., self.scales.features :]
         return self.critic(state, via_point) - self.stiffness() / self.scales.pace * (gap * gap).sum(-1)
 
@@ -70,12 +67,10 @@ class SegmentLearner(Compilable):
         windows, start, end, reward = self._draw(memory, np.full(updates * REAL, pace), rng)
         fade = (scales.discount() ** windows.length).astype("f4")
         real = start, recorded(start, windows, pace), end, *self.backup(reward, windows.terminal, fade)
-        if BC:
-            rows = memory.row(memory.count - 1 - rng.integers(1 + memory.size // 5, size=updates * 32))
-            recent = memory.windows(rows, np.full(len(rows), pace))
-            shown, did = scales.standard(recent.start), recent.end[:, scales.features :]
+        self.model.assess(real[1], end, windows)
 
-        errors, dream = 0.0, start[:DREAMS]
+        caution = self.model.caution()
+        errors, dream = 0.0, start[:REAL]
         for i in range(updates):
             steps = self.model.net.steps
             ease = (1 + steps / EASING) ** -0.5
@@ -83,16 +78,14 @@ class SegmentLearner(Compilable):
             self.model.update(inputs, wanted, MODEL_LR * ease)
             batch = [part[i * REAL : (i + 1) * REAL] for part in real]
             dreamt, goes_on = self._dream(dream, rng)
-            dream = np.where(goes_on[:, None], dreamt[2], batch[0][:DREAMS])
+            fresh = batch[0] + _noise(batch[0], JITTER * (1 - caution), rng)  # the model generalises before the critic
+            dream = np.where(goes_on[:, None], dreamt[2], fresh)
             start, inputs, end, gain, carry = map(np.concatenate, zip(batch, dreamt, strict=True))
-            ahead = self.value(end)
-            errors += self.critic.update(
-                inputs, gain + carry * (ahead.mean(0) - PESS * abs(ahead[0] - ahead[1])), CRITIC_LR * ease
-            )
+            one, other = self.value(end)
+            ahead = (one + other - caution * abs(one - other)) / 2
+            errors += self.critic.update(inputs, gain + carry * ahead, CRITIC_LR * ease)
             if steps % 2:
-                self._improve_actor(
-                    start, ACTOR_LR * ease, (shown[i * 32 : i * 32 + 32], did[i * 32 : i * 32 + 32]) if BC else None
-                )
+                self._improve_actor(start, ACTOR_LR * ease)
         return errors * scales.unit
 
     def _draw(
@@ -118,23 +111,23 @@ class SegmentLearner(Compilable):
     def _dream(self, start: np.ndarray, rng: Generator) -> tuple[list[np.ndarray], np.ndarray]:
         """The actor's segments, with noise, played on the model; and which of them to go on from."""
         pace, via_point = self.scales.pace, self.actor(start)
-        noise = rng.standard_normal(via_point.shape, np.float32) * rng.random((len(start), 1), np.float32)
-        via_point = (via_point + DREAM_NOISE * noise).clip(-1, 1)
+        via_point = (via_point + _noise(via_point, DREAM_NOISE, rng)).clip(-1, 1)
         end, reward, ending, doubt = self.model(start, via_point, np.full((len(start), 1), pace, "f4"))
         backup = self.backup(reward, ending, self.scales.discount() ** pace)
         goes_on = rng.random(len(start)) < DREAM_ON * (1 - ending) * (doubt < TRUST)
         return [start, self.critic.inputs(start, via_point), end, *backup], goes_on
 
-    def _improve_actor(self, state: np.ndarray, lr: float, shown: Array = None) -> None:
-        """One step up the critic's slope. A light pull on the outputs keeps them from saturating for good."""
-        if shown:
-            state = np.concatenate([shown[0], state[32:]])
+    def _improve_actor(self, state: np.ndarray, lr: float) -> None:
+        """One step up the critic's slope, scaled so that the steepest states do not drown the rest."""
         done = self.actor.net.run(state, to_descend=True)
         via_point = np.tanh(done.out[0])
         gap = via_point - state[:, self.scales.features :]
         slope = 2 * self.stiffness() / self.scales.pace * gap - self.critic.slope(state, via_point)
         size = np.sqrt(np.mean(slope * slope, 1, keepdims=True))
-        slope /= EVEN * size + (1 - EVEN) * size.mean() + 1e-12
-        if shown:
-            slope[:32] += BC * (via_point[:32] - shown[1])
+        slope /= (size + size.mean()) / 2 + 1e-12
         self.actor.net.descend(done, (slope * (1 - via_point**2) + PULL * done.out) / len(state), lr)
+
+
+def _noise(rows: np.ndarray, largest: float, rng: Generator) -> np.ndarray:
+    """Normal noise, with a size for each row."""
+    return largest * rng.random((len(rows), 1), np.float32) * rng.standard_normal(rows.shape, np.float32)

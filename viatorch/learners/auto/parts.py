@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viatorch.jit import Compilable
+from viatorch.jit import Compilable, Scalar
 from viatorch.learners.auto.memory import Windows
 from viatorch.learners.auto.networks import Array, Networks, library, like
 from viatorch.learners.auto.scales import Scales
 
-CRITIC_DEPTH = 2
 LONGEST = 4  # segment, in paces
-POWER = 0.5
-MARGIN = 0.03, 0.002
+TOLERANCE = 0.04  # the model's error, in standard units, at which it is no longer trusted
+MARGIN = 0.03, 0.002  # of the critic's values, below the least reward and above the greatest
 
 
 def line(state: Array, via_point: Array, samples: Array, pace: int) -> Array:
@@ -66,6 +65,7 @@ class SegmentModel(Compilable):
         self.scales = scales
         inputs = scales.features + 4 * scales.actions + 1
         self.net = Networks(inputs, scales.features + 2, copies=2, width=width, depth=3)
+        self.error = Scalar(0.0)  # the mean size of its errors over a pace, of late
 
     def reach(self, samples: Array) -> Array:
         """How far each feature usually moves in this time."""
@@ -88,6 +88,21 @@ class SegmentModel(Compilable):
         move = (end - start)[:, : self.scales.features] / self.reach(windows.length[:, None].astype("f4"))
         reward = reward / (self.scales.scatter or 1.0)
         return np.concatenate([move, reward[:, None], windows.terminal[:, None]], -1, dtype="f4")
+
+    def assess(self, inputs: np.ndarray, end: np.ndarray, windows: Windows) -> None:
+        """Follow `error` on the first of these windows."""
+        some, features = slice(384), self.scales.features
+        move = self.net(inputs[some]).mean(0)[:, :features] * self.reach(windows.length[some, None])
+        miss = abs(inputs[some, :features] + move - end[some, :features]).mean(1)
+        self.error += 0.2 * (float(np.mean(miss * ~windows.terminal[some])) - self.error)
+
+    def trusted(self) -> int:
+        """The paces that one segment may last."""
+        return int(min(max(TOLERANCE / (self.error + 1e-9), 1), LONGEST))
+
+    def caution(self) -> float:
+        """From 0, for a model that is precise, to 1 for one that a search would exploit, as contacts or noise make it."""
+        return min(max(2 * self.error / TOLERANCE - 0.5, 0.0), 1.0)
 
     def update(self, inputs: np.ndarray, wanted: np.ndarray, lr: float) -> None:
         """One step on nearly absolute errors, for precision. The reward's is squared too, for rare rewards."""
@@ -113,7 +128,7 @@ class SegmentCritic(Compilable):
     def __init__(self, scales: Scales, width: int) -> None:
         super().__init__()
         self.scales = scales
-        self.net = Networks(scales.features + 4 * scales.actions + 1, 1, copies=2, width=width, depth=CRITIC_DEPTH)
+        self.net = Networks(scales.features + 4 * scales.actions + 1, 1, copies=2, width=width, depth=2)
 
     def inputs(self, state: Array, via_point: Array) -> Array:
         pace = self.scales.pace
@@ -133,11 +148,11 @@ class SegmentCritic(Compilable):
         return (library(out).tanh(out + math.log(-low / high) / 2) + 1) / 2
 
     def update(self, inputs: np.ndarray, wanted: np.ndarray, lr: float) -> float:
-        """One step on the squared error. Returns the mean size of the error."""
+        """One step towards the mean of what is `wanted`. Returns the mean size of the error."""
         done = self.net.run(inputs, to_descend=True)
         share, (low, high) = self._share(done.out), self._limits()
         miss = share - ((wanted[:, None] - low) / (high - low)).clip(0, 1)
-        self.net.descend(done, miss / (share * (1 - share) + 1e-3) ** POWER / len(inputs), lr)
+        self.net.descend(done, miss / np.sqrt(share * (1 - share) + 1e-3) / len(inputs), lr)
         return (high - low) * float(abs(miss).mean())
 
     def slope(self, state: np.ndarray, via_point: np.ndarray) -> np.ndarray:

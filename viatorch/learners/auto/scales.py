@@ -8,13 +8,13 @@ from viatorch.jit import Compilable, Scalar
 from viatorch.learners.auto.memory import TERMINAL, WindowMemory
 from viatorch.learners.auto.networks import Array, library, like
 
-STRIDE = 0.3  # a pace is the time in which a typical feature moves by this share of its spread
+STRIDE = 0.35  # a pace is the time in which a typical feature moves by this share of its spread
 SLOWEST = 64  # the longest pace, in samples
-FORESIGHT = 40  # rewards fade by 1/e in this many paces
+FORESIGHT = 50  # rewards fade by 1/e in this many paces
 
 
 def find_pace(memory: WindowMemory) -> int:
-    """The samples in which the median feature moves by `STRIDE` of its spread."""
+    """The fewest samples in which the median feature moves by `STRIDE` of its spread."""
     features, rows = memory.features, np.arange(0, memory.size, 1 + memory.size // 1000)
     spread = memory.starts.numpy()[rows, :features].std(0, dtype=float)
     for lag in range(1, SLOWEST + 1):
@@ -23,7 +23,7 @@ def find_pace(memory: WindowMemory) -> int:
         if not moves.any():
             break
         moved = np.median((moves / np.maximum(spread, 1e-30))[moves > 0])
-        if moved * (lag + 0.5) / lag >= STRIDE:  # the nearest whole lag
+        if moved >= STRIDE:
             break
     return lag
 
@@ -51,6 +51,7 @@ class Scales(Compilable):
         self.pace = Scalar(1, below=SLOWEST + 1)
         self.baseline, self.unit = Scalar(0.0), Scalar(1.0)
         self.scatter = Scalar(0.0)  # of single rewards, in units; 0 until two have differed
+        self.standing = Scalar(0.0)  # of the mean reward above the worst stretch, in units
         self.limits = nn.Buffer(zeros.new_zeros(2))  # of any value
         self.can_end = Scalar(False)
 
@@ -96,4 +97,4 @@ class Scales(Compilable):
         unit = max(np.ptp([means.min(), means.max(), *zero]), scatter / 4) if varies else 1.0
         self.baseline, self.unit, self.scatter = baseline, unit, varies * scatter / unit
         self.limits.numpy()[:] = (np.sort([rewards.min(), rewards.max(), *zero])[[0, -1]] - baseline) / unit
-        self.can_end = bool(zero)
+        self.standing, self.can_end = varies * max(0, baseline - min([means.min(), *zero])) / unit, bool(zero)

@@ -15,15 +15,14 @@ from viatorch.learners.auto.learner import CALM, SegmentLearner
 from viatorch.learners.auto.parts import LONGEST
 from viatorch.learners.auto.scales import SLOWEST
 
-SEGMENTS, HORIZON = 4, 6  # the horizon is in paces
+FEWEST, MOST = 4, 6  # segments: the most only where a decision can last for ROOMY samples, which share its cost
+ROOMY = 12
 ROUNDS, CANDIDATES, ELITE = 2, 48, 6
-DRAWS = 61  # sets of noise, used in turn
 FIRSTS = 0.25, 0.5, 0.75, 1, 1.5, 2, 3, LONGEST  # the durations that the first segment may have, in paces
+DRAWS = 61  # sets of noise, used in turn
 WIDEST, FINEST = 1.2, 0.15  # the noise's size is log-uniform, down to FINEST of the policy's own change
 SHRINK = 0.4  # of the noise, from one round to the next
-FEAR = 0.0
-FB = 1.0
-LATER = 0.7
+BLEND = 0.5  # at full caution, the weight of the critic's own opinion of the first via-point
 
 Interval = Annotated[Count, Field(le=SLOWEST)] | None
 
@@ -31,19 +30,20 @@ Interval = Annotated[Count, Field(le=SLOWEST)] | None
 class Schedules(NamedTuple):
     """The ways to cut the horizon into segments: one for each duration that the first may have."""
 
-    knots: np.ndarray  # (schedules, SEGMENTS + 1), in samples from now
-    curves: np.ndarray  # (schedules, samples + 1, SEGMENTS + 1): from the action at the knots to that at each sample
+    knots: np.ndarray  # (schedules, segments + 1), in samples from now
+    curves: np.ndarray  # (schedules, samples + 1, segments + 1): from the action at the knots to that at each sample
     usual: int  # the schedule whose first segment is nearest to one pace
 
 
 @functools.lru_cache(16)
-def schedules(pace: int, interval: int | None) -> Schedules:
-    """All end together, so that the critic's errors favour none."""
-    firsts = np.unique(interval or np.maximum(1, np.round(pace * np.array(FIRSTS)))).astype(int)
-    horizon, later = max(HORIZON * pace, firsts[-1] + SEGMENTS - 1), np.arange(SEGMENTS)
+def schedules(pace: int, longest: int, interval: int | None) -> Schedules:
+    """All end together, so that the critic's errors favour none. `longest` is in paces."""
+    segments = MOST if longest * pace >= ROOMY else FEWEST
+    firsts = np.unique(interval or np.maximum(1, np.round(pace * np.minimum(FIRSTS, longest)))).astype(int)
+    horizon, later = max((segments - 1 + longest) * pace, firsts[-1] + segments - 1), np.arange(segments)
     spare = (horizon - firsts[:, None] - later[-1]) * (later / later[-1]) ** 1.3
     knots = np.pad(firsts[:, None] + later + spare.round().astype(int), [(0, 0), (1, 0)])
-    curves = [[np.interp(np.arange(horizon + 1), row, unit) for unit in np.eye(SEGMENTS + 1)] for row in knots]
+    curves = [[np.interp(np.arange(horizon + 1), row, unit) for unit in np.eye(segments + 1)] for row in knots]
     return Schedules(knots, np.array(curves, "f4").transpose(0, 2, 1).copy(), int(abs(firsts - pace).argmin()))
 
 
@@ -54,7 +54,7 @@ class ViaPointSearch(Compilable):
     other timings around the best so far.
 
     Args:
-        price: the share of the reward's `unit` that one decision a pace costs.
+        price: the share of the mean reward's `standing` that one decision a pace costs.
         interval: fixes the samples to the first via-point.
     """
 
@@ -62,13 +62,12 @@ class ViaPointSearch(Compilable):
     def __init__(self, actions: Count, *, price: NonNegative, interval: Interval = None) -> None:
         super().__init__()
         self.price, self.interval = price, interval
-        self.plan = nn.Buffer(torch.zeros(HORIZON * SLOWEST + 1, actions, dtype=torch.float32))  # a row a sample
-        rng, half = np.random.default_rng(0), CANDIDATES // 2
-        noise = rng.standard_normal((DRAWS, SEGMENTS, half, actions))
+        self.plan = nn.Buffer(torch.zeros((MOST + LONGEST) * SLOWEST, actions, dtype=torch.float32))  # a row a sample
+        noise = np.random.default_rng(0).standard_normal((DRAWS, MOST, CANDIDATES // 2, actions))
         noise[:, :, ::2] = noise[:, :, ::2].cumsum(1) / 1.5  # half of it drifts
-        noise[:, 1:] *= LATER
+        noise[:, 1:] *= 0.7
         noise[:, :, 0] = 0
-        noise = np.stack([noise, -noise], 3).reshape(DRAWS, SEGMENTS, CANDIDATES, actions)
+        noise = np.stack([noise, -noise], 3).reshape(DRAWS, MOST, CANDIDATES, actions)
         self.noise = nn.Buffer(torch.from_numpy(noise).float(), persistent=False)
 
     def reset(self) -> None:
@@ -78,12 +77,12 @@ class ViaPointSearch(Compilable):
         self, learner: SegmentLearner, state: np.ndarray, draw: int = 0, curiosity: float = 0.0
     ) -> tuple[np.ndarray, int]:
         """The next via-point from one state, and the samples until it. `draw` picks the noise."""
-        knots, curves, best = schedules(learner.scales.pace, self.interval)
+        knots, curves, best = schedules(learner.scales.pace, learner.model.trusted(), self.interval)
         plan, action = self.plan.numpy()[: curves.shape[1]], state[None, learner.scales.features :]
         finest = FINEST * math.sqrt(learner.change + CALM**2) / WIDEST
-        leader, sizes = None, WIDEST * finest ** (np.arange(CANDIDATES, dtype='f4')[:, None] // 2 * 0.618 % 1)
+        leader, sizes = None, WIDEST * finest ** (np.arange(CANDIDATES, dtype="f4")[:, None] // 2 * 0.618 % 1)
         for round_ in range(ROUNDS):
-            noise = self.noise.numpy()[(draw * ROUNDS + round_) % DRAWS] * sizes * SHRINK**round_
+            noise = self.noise.numpy()[(draw * ROUNDS + round_) % DRAWS, : knots.shape[1] - 1] * sizes * SHRINK**round_
             which = np.full(CANDIDATES, best)
             if round_:
                 which[CANDIDATES // 2 :] = (np.arange(CANDIDATES // 2) + draw) % len(knots)
@@ -110,16 +109,17 @@ class ViaPointSearch(Compilable):
         curiosity: float,
         actors_noise: np.ndarray | None,
     ) -> np.ndarray:
-        """The value of each chain in `points` (SEGMENTS, CANDIDATES, actions), which become what was played.
+        """The value of each chain in `points` (segments, CANDIDATES, actions), which become what was played.
 
         A chain that strays from the first gets the actor's correction, without which an unstable plant would fall in
         nearly all. With `actors_noise`, every other chain is the actor's own.
         """
         scales, stiffness = learner.scales, learner.stiffness()
         pace, fades = scales.pace, scales.discount() ** samples
-        total = -bool(scales.scatter) * self.price * (1 - scales.discount()) * pace**2 / samples[0]
-        here, weight = np.tile(state, (CANDIDATES, 1)), 1.0
-        feedback = (FB * np.minimum(1, pace / samples) * (samples[0] == samples[0, 0]))[..., None]
+        total = -scales.standing * self.price * (1 - scales.discount()) * pace**2 / samples[0]
+        here = start = np.tile(state, (CANDIDATES, 1))
+        weight = 1.0
+        feedback = (np.minimum(1, pace / samples) * (samples[0] == samples[0, 0]))[..., None]
         for j, via_point in enumerate(points):
             if j or actors_noise is not None:
                 advice = learner.actor(here)
@@ -130,6 +130,9 @@ class ViaPointSearch(Compilable):
             gap = via_point - here[:, scales.features :]
             here, reward, ending, doubt = learner.model(here, via_point, samples[j, :, None])
             gain, carry = learner.backup(reward, ending, fades[j])
-            gain += (curiosity - FEAR) * carry * np.minimum(doubt, 0.3) - stiffness * (gap * gap).sum(-1) / samples[j]
+            gain += curiosity * carry * np.minimum(doubt, 0.3) - stiffness * (gap * gap).sum(-1) / samples[j]
             total, weight = total + weight * gain, weight * carry
-        return total + weight * learner.value(here).min(0)
+        total = total + weight * learner.value(here).min(0)
+        if blend := BLEND * learner.model.caution():
+            total += blend * (learner.value(start, points[0]).min(0) - total)
+        return total

@@ -1,0 +1,1 @@
+"""The tasks, the measurements and the report of benchmarks/via_point_auto.py."""
