@@ -116,7 +116,7 @@ def test_a_planned_line_and_its_recording_look_alike(samples):
 
 @pytest.mark.parametrize("pace", [1, 4, 20])
 def test_the_pace_is_the_plants_own(pace):
-    memory, phase = WindowMemory(2, 1, 900), 0.26 / (pace - 0.3) * np.arange(901)
+    memory, phase = WindowMemory(2, 1, 900), 0.36 / pace * np.arange(901)
     states = np.stack([500 * np.sin(phase), 0 * phase + 7, 0 * phase], 1)
     for i in range(900):
         memory.add(states[i], states[i + 1], 0.0, first=i == 0, terminal=False)

@@ -23,9 +23,9 @@ from viatorch.plants import Outcome, PlantSpec
 
 UPKEEP_EVERY = 50  # samples
 UPDATES = 3.2  # a sample, at first and at a pace of 1
-MOOD = 50  # paces for which one level of daring lasts
-CURIOSITY = 0.02  # at full daring: the value of a doubt of 1
-NOISE, LEAST_NOISE = 0.5, 0.03  # at full daring: on a via-point, as a share of the policy's own change, and besides
+MOOD = 25  # paces for which one level of daring lasts
+CURIOSITY = 0.06  # at full daring: the value of a doubt of 1
+NOISE, LEAST_NOISE = 0.5, 0.12  # at full daring: on a via-point, as a share of the policy's own change, and besides
 LARGEST = 1e18  # of an observation or a reward, whose square must be a float32
 
 
@@ -130,7 +130,7 @@ class AutoAgent(Agent):
             return noise.clip(-1, 1), int(rng.integers(1, 17))
         via_point, samples = self._decide(CURIOSITY * self.daring, self.seed)
         change = np.square(via_point - self.start.numpy()[-len(noise) :]).mean() * (pace / samples) ** 2
-        learner.change += (1 - self.daring) * samples / (2 * MOOD * pace) * (float(change) - learner.change)
+        learner.change += (1 - self.daring) * samples / (4 * MOOD * pace) * (float(change) - learner.change)
         self.noise = self.daring * (NOISE * math.sqrt(learner.change) + LEAST_NOISE)
         if rng.random() < samples / (MOOD * pace):
             self.daring = rng.random() ** 2

@@ -14,7 +14,7 @@ LESSONS = 96  # the model's windows an update
 REAL = 64  # the critic's; as many again are played on the model
 MODEL_LR, CRITIC_LR, ACTOR_LR = 6e-3, 2e-3, 2e-3  # at first
 EASING = 5000  # the rates fall as (1 + updates / EASING) ** -0.5
-DREAM_NOISE, JITTER = 0.6, 0.5  # the largest noise on a dream's via-points, and on the state that it starts from
+DREAM_NOISE, JITTER = 0.6, 0.9  # the largest noise on a dream's via-points, and on the state that it starts from
 DREAM_ON, TRUST = 0.9, 0.1  # a dream goes on with this chance, while the model's doubt is below TRUST
 CALM = 0.03  # a change of the action a pace that is too small to be worth reducing
 PULL = 0.03  # on the actor's outputs, which would otherwise saturate for good
@@ -25,7 +25,7 @@ class SegmentLearner(Compilable):
 
     Args:
         period: of each feature of the observation, or 0.
-        roughness: the share of the mean reward's `standing` that it gives to divide the action's mean squared change by e.
+        roughness: the share of `scales.standing` that it gives to divide the action's mean squared change by e.
         width: of each hidden layer.
     """
 
@@ -47,7 +47,7 @@ class SegmentLearner(Compilable):
         return scales.standing * self.roughness * (1 - scales.discount()) / (usual * scales.actions)
 
     def value(self, state: Array, via_point: Array | None = None) -> Array:
-        """Both of the critic's estimates, less the cost of the roughness: (2, ...). By default, of the actor's choice."""
+        """The critic's two estimates, less the cost of the roughness: (2, ...). By default, of the actor's choice."""
         via_point = self.actor(state) if via_point is None else via_point
         gap = via_point - state[..., self.scales.features :]
         return self.critic(state, via_point) - self.stiffness() / self.scales.pace * (gap * gap).sum(-1)

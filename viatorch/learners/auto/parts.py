@@ -101,7 +101,7 @@ class SegmentModel(Compilable):
         return int(min(max(TOLERANCE / (self.error + 1e-9), 1), LONGEST))
 
     def caution(self) -> float:
-        """From 0, for a model that is precise, to 1 for one that a search would exploit, as contacts or noise make it."""
+        """From 0, for a model that is precise, to 1 for one that contacts or noise leave open to exploitation."""
         return min(max(2 * self.error / TOLERANCE - 0.5, 0.0), 1.0)
 
     def update(self, inputs: np.ndarray, wanted: np.ndarray, lr: float) -> None:
