@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from viatorch.agents import Agent
-from viatorch.envs.relay import DONE, RESET, STEP, OpenLoop, Relay
+from viatorch.envs.relay import DONE, RESET, STEP, OpenLoop, Relay, Shortcut
 from viatorch.experiment.api import prepare
 from viatorch.experiment.checkpoint import write_atomically
 from viatorch.experiment.curves import History
@@ -24,7 +24,6 @@ from viatorch.experiment.run import Run
 from viatorch.experiment.stopping import holding_signals
 from viatorch.experiment.training import close_folder, on_worker, open_folder
 from viatorch.experiment.workers import Worker, plain_torch
-from viatorch.jit.bridge import CompiledRule
 from viatorch.plants.observations import reader
 
 KEYS = ("seed", "engine", "log_every", "checkpoint_seconds", "figures")  # and those of the agent and of the spaces
@@ -139,9 +138,9 @@ class Learner:
             raise ValueError("the observation is not finite" if math.isfinite(reward) else "the reward is not finite")
         self._state[:] = state
         event, outcome = STEP, (reward, bool(terminated), bool(truncated))
-        if self._tick and self._edits == [fields.get("_edit") for fields in self._parts]:
+        if self._shortcut:
             try:
-                event = self._tick(STEP, *outcome)
+                event = self._shortcut(*outcome)
             except Exception as error:
                 raise self._failed(error) from error
         if event != DONE:
@@ -180,20 +179,11 @@ class Learner:
     def _compile(self) -> None:
         self._loop.call("tick")(DONE, 0.0, False, False)
         self.agent.warm_up()
-        self._bind()
-
-    def _bind(self) -> None:
-        """Keep what a checked call has just found, since checking would take most of a step's time. It holds
-        until a module is assigned to, as when it grows or is loaded."""
-        rule = self._loop.call("tick")
-        self._tick = functools.partial(rule.entry, rule.view) if isinstance(rule, CompiledRule) else None
-        self._parts = [vars(part) for part in self._loop.modules()]
-        self._edits = [fields.get("_edit") for fields in self._parts]
 
     def _finish(self, event: int, *outcome: Any) -> None:
         while (event := self._loop.call("tick")(event, *outcome)) != DONE:
             self.agent.upkeep()
-        self._bind()
+        self._shortcut = Shortcut(self._loop) if self._loop.engine == "compiled" else None
 
     def _upkeep(self, samples: int) -> None:
         if self.agent.needs_upkeep():
