@@ -5,6 +5,7 @@ import math
 import runpy
 import shutil
 import signal
+import threading
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +19,7 @@ from viatorch.envs import GymPlant
 from viatorch.experiment import figures
 from viatorch.experiment.errors import ConfigError, FolderError, RunError
 from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.run import Run
 
 pytestmark = pytest.mark.xdist_group("gym")
 
@@ -192,12 +194,39 @@ def test_keys_and_spaces_that_online_cannot_take_are_named():
         viatorch.online(gym.spaces.Box(-np.inf, np.inf, (2,)), Slide.action_space, "kimura")
 
 
-def test_a_learner_follows_an_edit_of_its_agent():
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda agent: setattr(agent, "duration", 1.0),
+        lambda agent: agent.learner.net.centres.add_(0.3),
+        lambda agent: agent.learner.net.radius.mul_(2),
+        lambda agent: torch.nn.utils.vector_to_parameters(torch.ones(10**5).double(), agent.parameters()),
+        torch.nn.Module.share_memory,
+    ],
+)
+def test_a_step_follows_an_edit_of_the_agent_as_the_eager_engine_does(edit):
+    states = []
+    for engine in "compiled", "eager":
+        with viatorch.online(*SPACES, "via_point_fast", engine=engine) as learner:
+            feed(learner, env := Slide(None), 12)
+            edit(learner.agent)
+            for x in np.linspace(-1, 1, 12):
+                learner.step(env.seen() | {"x": [x]}, x)
+            states.append(learner.agent.state_dict())
+    torch.testing.assert_close(*states)
+
+
+def test_a_step_tells_autograd_and_waits_for_another_threads_rule():
     with viatorch.online(*SPACES, "kimura") as learner:
         learner.reset(seen := Slide().reset()[0])
-        learner.agent.critic.lr = 0.0
-        learner.step(seen, 1.0, True)
-    assert learner.summary["steps"] == 1 and not learner.agent.critic.values.any()
+        loss = learner.agent.critic.values.square().sum()
+        with learner.agent.critic._lock:
+            (thread := threading.Thread(target=learner.step, args=(seen, 1.0, True))).start()
+            thread.join(0.05)
+            assert learner.summary["steps"] == 0
+        thread.join()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
 
 
 def test_the_example_learns(tmp_path, monkeypatch):
@@ -212,6 +241,19 @@ class Lasting(Slide):
     def reset(self, *, seed=None, options=None):
         self.length = 20 if self.steps < 1600 else 200
         return super().reset()
+
+
+def test_checks_take_at_most_a_quarter_of_the_resets(monkeypatch):
+    env, test = Slide(100), Run.test
+
+    def briefly(*arguments):  # without noise, the policy ends its episodes at once
+        env.length = 1
+        episodes, env.length = test(*arguments), 100
+        return episodes
+
+    monkeypatch.setattr(Run, "test", briefly)
+    viatorch.train(env, "kimura", steps=20_000)
+    assert 0 < env.starts - 200 - 20 <= 200 / 4
 
 
 @pytest.mark.parametrize(("make", "final"), [(Slide, 400), (Lasting, 4000)])

@@ -132,6 +132,7 @@ class Run(RunState):
                 self.tester.steps = spent  # as if killed: the check is made anew
                 return
             self.schedule.check_cost = (self.tester.steps - spent) * (1 if episodes else 2)
+            self.schedule.checks_begun += 1
             if episodes:
                 self.episode, report = episodes[0], self.plant.report(episodes)
                 self._judge(report)
