@@ -117,7 +117,10 @@ def test_what_is_already_built_takes_no_keys():
         (lambda x: gym.make("tests/Fussy-v0", g=x), "env.kwargs.g"),
         (lambda x: gym.wrappers.TimeLimit(Fussy(x), 10), "env.kwargs.g"),
         (lambda x: gym.make("tests/Fussy-v0", 10 * x), "env.max_episode_steps"),
-        (lambda x: gym.wrappers.DelayObservation(gym.make("tests/Fussy-v0"), x), "env.wrappers"),
+        (
+            lambda x: gym.wrappers.DelayObservation(gym.make("tests/Fussy-v0"), x),
+            "env.wrappers.0_DelayObservation.delay",
+        ),
     ],
 )
 def test_a_run_goes_on_only_with_its_own_plants_settings(make, key, tmp_path):
@@ -128,6 +131,39 @@ def test_a_run_goes_on_only_with_its_own_plants_settings(make, key, tmp_path):
         viatorch.train(make(1), "kimura", folder=tmp_path, resume=True, **BRIEF | {"steps": 500}).summary["steps"]
         == 500
     )
+
+
+class Counting(KimuraCartPole):
+    def __init__(self, pole_mass=0.1):
+        super().__init__(pole_mass=pole_mass)
+        self.judged = 0
+
+    def judge(self, episodes):
+        self.judged, self.last = self.judged + 1, len(episodes)
+        return super().judge(episodes)
+
+
+class Curriculum(gym.Wrapper):
+    def __init__(self, gravity=10.0, level=0):
+        super().__init__(gym.make("tests/Fussy-v0", g=gravity))
+        self.level = level
+
+    def reset(self, **options):
+        self.level += 1
+        return super().reset(**options)
+
+
+@pytest.mark.parametrize("make", [Counting, Curriculum])
+def test_what_a_plant_changes_as_it_runs_is_no_setting(make, tmp_path):
+    options = BRIEF | {"folder": tmp_path, "engine": "eager"}
+    (plant := make()).test_steps = 5
+    viatorch.train(plant, "kimura", **options | {"steps": 10})
+    (fresh := make()).test_steps = 5
+    for again, steps in (plant, 20), (fresh, 30):
+        assert viatorch.train(again, "kimura", resume=True, **options | {"steps": steps}).summary["steps"] == steps
+    (other := make(2.0)).test_steps = 5
+    with pytest.raises(ConfigError, match=r"^env.(pole_mass|kwargs.g) cannot change"):
+        viatorch.train(other, "kimura", resume=True, **options)
 
 
 def test_an_environment_that_train_makes_from_its_id_is_closed():

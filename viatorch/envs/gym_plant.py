@@ -118,10 +118,10 @@ class GymPlant(Plant):
         self._made.close()
 
     def settings(self) -> dict[str, Any]:
-        env, base, wrappers = self.env, self.env.unwrapped, []
+        env, base, wrappers = self.env, self.env.unwrapped, dict[str, Any]()
         while env is not base:
             if type(env).__module__ not in ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering"):  # onlookers
-                wrappers.append({type(env).__name__: arguments_of(env, {})})
+                wrappers[f"{len(wrappers)}_{type(env).__name__}"] = arguments_of(env, {})
             env = env.env
         return {
             "object": f"{type(base).__module__}.{type(base).__qualname__}",

@@ -22,6 +22,7 @@ from viatorch.plants import Plant, PlantSpec
 
 COMMAND_KEYS = ("resume", "allow", "experiment", "hydra")  # they say what to do, and are not stored with a run
 MAY_CHANGE_ON_RESUME = ("trials", "steps", "engine", "threads", "figures", "checkpoint_seconds")
+VARIES = "varies"  # in place of what looked like a setting of a plant, until the run changed it
 
 
 @dataclass(frozen=True)
@@ -150,10 +151,17 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def conflict(stored: Any, given: Any, key: str = "") -> str | None:
     """The first setting that differs from a stored one, in words."""
     if not (isinstance(stored, dict) and isinstance(given, dict)):
-        same = stored == given or repr(stored) == repr(given)  # NaN is NaN
+        same = stored in (given, VARIES) or repr(stored) == repr(given)  # NaN is NaN
         return None if same else f"{key[1:]} cannot change on resume, from {stored!r} to {given!r}"
     names = stored if list(stored) == ["object"] else stored | given  # format 1 recorded only a plant's class
     return next(filter(None, (conflict(stored.get(n), given.get(n), f"{key}.{n}") for n in names)), None)
+
+
+def steady(before: Any, now: Any) -> Any:
+    """What was recorded `before`, with VARIES wherever it is no longer so."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        return {name: steady(before.get(name), now.get(name)) for name in before | now}
+    return VARIES if conflict(before, now) else before
 
 
 def overridden_keys(overrides: Sequence[str]) -> list[str]:

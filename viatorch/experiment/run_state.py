@@ -12,9 +12,9 @@ import numpy as np
 from viatorch.agents import Agent
 from viatorch.agents.loop import Loop
 from viatorch.experiment import checkpoint
-from viatorch.experiment.config import Settings, conflict
+from viatorch.experiment.config import Settings, conflict, steady
 from viatorch.experiment.curves import Curves
-from viatorch.experiment.errors import FolderError
+from viatorch.experiment.errors import ConfigError, FolderError
 from viatorch.experiment.schedule import Schedule
 from viatorch.plants import Plant
 from viatorch.plants.plant import REPORTED
@@ -33,7 +33,7 @@ class RunState:
         self.rng, self.schedule, self.curves = np.random.default_rng(seed), Schedule(), Curves()
         self.verdict: dict[str, Any] = NO_VERDICT  # of the last check
         self.cpu_seconds = self.seconds = 0.0  # in this run's learning; on the wall, for all runs together
-        self.saved_at = -math.inf
+        self.saved_at, self.env = -math.inf, settings.env
         self.best: dict[str, Any] = {}  # what acting needs of the policy with the best score at any check
 
     def _policy(self) -> dict[str, Any]:
@@ -62,6 +62,8 @@ class RunState:
         self.saved_at = time.monotonic()
 
     def restore(self, state: dict[str, Any]) -> None:
+        if "object" in self.env and (change := conflict(state["recipe"].get("env"), self.env, ".env")):
+            raise ConfigError(f"{change}: see {self.path}")
         if state["seed"] != self.seed or conflict(state["recipe"], self._recipe()):
             raise FolderError(f"{self.path} is from another run: its seed, agent or env differs from config.yaml")
         with checkpoint.fitting(self.path):
@@ -73,7 +75,11 @@ class RunState:
             self.rng.bit_generator.state, self.tester.steps = state["rng"], state["check_steps"]
             self.schedule, self.curves = Schedule(**state["schedule"]), Curves(state["history"], state["totals"])
         self.best, self.verdict = state["best"] or self._policy(), NO_VERDICT | state["verdict"]
+        self.env = self.env | state["recipe"]["env"]
         self.cpu_seconds, self.seconds, self.saved_at = state["cpu_seconds"], state["seconds"], time.monotonic()
 
     def _recipe(self) -> dict[str, Any]:
-        return {"agent": self.settings.agent, "env": self.settings.env}
+        """A plant that was built in Python may count in plain attributes, which only the run tells from settings."""
+        if "object" in self.env:
+            self.env = steady(self.env, self.plant.settings())
+        return {"agent": self.settings.agent, "env": self.env}
