@@ -11,7 +11,7 @@ from torch import Tensor
 from viatorch.checks import Fraction, NonNegative, Positive, checked
 from viatorch.jit import clip, rule, unpack, wrap
 from viatorch.plants.cart_pole import THETA, THETA_DOT, X_DOT, CartPole, X, broken_at_wraps
-from viatorch.plants.plant import Episode, Outcome
+from viatorch.plants.plant import Episode, Outcome, plot_actions
 
 DT, GRAVITY = 0.02, 9.8
 
@@ -87,13 +87,16 @@ class KimuraCartPole(CartPole):
 
     def plot(self, figure: Any, episode: Episode, noisy: Iterable[Episode]) -> None:
         """Kimura's Figs 7 and 8: 20 s of the greedy motion, and the force along its path in the pole's plane."""
-        (over_time, plane), shown = figure.subplots(1, 2), round(20 / DT)
+        (over_time, plane, below), shown = figure.subplot_mosaic("ab;cb").values(), round(20 / DT)
         states, force = episode.states[:-1][:shown], episode.actions[:shown, 0]
         t = np.arange(len(states)) * DT
         over_time.plot(t, states[:, X], label="x (m)")
         over_time.plot(*broken_at_wraps(t, states[:, THETA]), label="θ (rad)")
-        over_time.set(xlabel="time (s)")
-        over_time.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        plot_actions(below, Episode._make(rows[:shown] for rows in episode), DT, 1.5, ["force (N)"])
+        below.set(xlabel="time (s)")
+        below.sharex(over_time)
+        for axes in over_time, below:
+            axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
         plane.plot(*broken_at_wraps(states[:, THETA_DOT], states[:, THETA])[::-1], color="0.7", lw=0.5, zorder=0)
         limit = np.abs(force).max()
         dots = plane.scatter(*states[:, [THETA, THETA_DOT]].T, c=force, s=10, cmap="coolwarm", vmin=-limit, vmax=limit)

@@ -11,7 +11,7 @@ from torch import Tensor
 from viatorch.checks import Count, Finite, Fraction, Positive, checked
 from viatorch.jit import Scalar, rule, unpack, wrap
 from viatorch.plants.cart_pole import THETA, THETA_DOT, X_DOT, CartPole, X, broken_at_wraps
-from viatorch.plants.plant import Episode, Outcome
+from viatorch.plants.plant import Episode, Outcome, plot_actions
 
 DT, GRAVITY = 1 / 60, 9.81
 UP = math.cos(math.pi / 4)
@@ -97,22 +97,33 @@ class MiyamotoCartPole(CartPole):
         }
 
     def plot(self, figure: Any, episode: Episode, noisy: Iterable[Episode]) -> None:
-        """Miyamoto's Fig. 5: x and theta in a noise-free trial, over trials with noise. On the left, the swing."""
-        axes = figure.subplots(2, 2, sharex="col", sharey="row", width_ratios=[2, 3])
+        """Miyamoto's Fig. 5: a noise-free trial over trials with noise, and its actions. On the left, the swing."""
+        axes = figure.subplots(3, 2, sharex="col", sharey="row", width_ratios=[2, 3])
         decisions, trials = np.flatnonzero(episode.decided), [*noisy, episode]
-        for (cart, pole), size in zip(axes.T, (5, 2), strict=True):
+        for (cart, pole, action), size in zip(axes.T, (5, 2), strict=True):
             for trial in trials:
-                style = {"c": "black", "label": "no noise"} if trial is episode else {"c": "0.8", "lw": 0.6}
+                style = {"c": "C0", "label": "no noise"} if trial is episode else {"c": "0.8", "lw": 0.6}
                 t = np.arange(len(trial.states)) * DT
                 cart.plot(t, trial.states[:, X], **style)
                 pole.plot(*broken_at_wraps(t, trial.states[:, THETA]), **style)
-            cart.plot(decisions * DT, episode.states[decisions, X], "o", ms=size, mfc="none", label="via-points")
+            cart.plot(
+                decisions * DT,
+                episode.states[decisions, X],
+                "o",
+                ms=size,
+                c="k",
+                mfc="none",
+                mew=0.6,
+                label="via-points",
+            )
             if (marks := episode.marks[decisions]).any():
                 cart.plot(decisions * DT + marks[:, 0], marks[:, 1], "x", ms=size, color="C3", label="tentative")
-            pole.set(xlabel="time (s)")
+            plot_actions(action, episode, DT, size, ["no noise"])
+            action.set(xlabel="time (s)")
         axes[0, 0].set(ylabel="x (m)", xlim=(0, max(2.5, episode.goal.argmax() * DT + 1)))
-        axes[0, 0].legend(frameon=False)
+        axes[0, 1].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         axes[1, 0].set(ylabel="θ (rad)")
+        axes[2, 0].set(ylabel="action (m/s²)")
 
 
 def jerk_of(episode: Episode) -> np.ndarray:

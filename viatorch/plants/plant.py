@@ -19,14 +19,7 @@ from viatorch.jit import Compilable, operation, rule
 from viatorch.jit.functions import CompiledConstructor
 from viatorch.plants.observations import feature_names
 
-REPORTED = (
-    "bumps",
-    "swing_jerk",
-    "peak_jerk",
-    "balance_jerk",
-    "action_change",
-    "interval",
-)  # null if they do not apply
+REPORTED = ("bumps", "swing_jerk", "peak_jerk", "balance_jerk", "action_change", "interval")  # in every summary
 LINES = 10  # the most in one panel
 
 
@@ -206,20 +199,16 @@ class Plant(Compilable):
     def plot(self, figure: Any, episode: Episode, noisy: Iterable[Episode]) -> None:
         """Draw a noise-free episode on a Matplotlib figure: its start on the left, and all of it on the right."""
         panels = figure.subplots(2, 2, sharex="col", sharey="row", width_ratios=[2, 3])
-        names, actions = feature_names(self.spec.observation, self.spec.features), episode.actions[:, :LINES]
-        reached = np.flatnonzero(episode.decided[1:])  # a decision is taken where the last via-point is reached
+        names, steps = feature_names(self.spec.observation, self.spec.features), len(episode.actions)
         for (above, below), size in zip(panels.T, (4, 1.5), strict=True):
             for i, name in enumerate(names[:LINES]):
                 above.plot(episode.states[:, i], lw=1, label=name)
-            for i, action in enumerate(actions.T):
-                below.plot(action, lw=1, label=f"action {i}")
-            marks = np.repeat(reached, actions.shape[1]), actions[reached].ravel()
-            below.plot(*marks, "ko", ms=size, mfc="none", mew=0.6, label="via-points")
+            plot_actions(below, episode, 1, size, [f"action {i}" for i in range(min(self.spec.actions, LINES))])
             below.set(xlabel="steps")
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
         for (left, right), name in zip(panels, ("features", "actions"), strict=True):
             count = getattr(self.spec, name)
-            left.set(ylabel=name if count <= LINES else f"{LINES} of {count} {name}", xlim=(0, min(60, len(actions))))
+            left.set(ylabel=name if count <= LINES else f"{LINES} of {count} {name}", xlim=(0, min(60, steps)))
             right.legend(**place)
 
     def frame_seconds(self) -> float | None:
@@ -229,6 +218,16 @@ class Plant(Compilable):
     def frame(self) -> np.ndarray:
         """A picture of the plant as it is now, as (height, width, 3) bytes."""
         raise NotImplementedError
+
+
+def plot_actions(axes: Any, episode: Episode, dt: float, size: float, names: list[str]) -> None:
+    """The first actions, one for each name, with a ring of this size on each via-point."""
+    actions = episode.actions[:, : len(names)]
+    reached = np.flatnonzero(episode.decided[1:])  # a decision is taken where the last via-point is reached
+    for name, action in zip(names, actions.T, strict=True):
+        axes.plot(np.arange(len(action)) * dt, action, lw=1, label=name)
+    marks = np.repeat(reached, len(names)) * dt, actions[reached].ravel()
+    axes.plot(*marks, "ko", ms=size, mfc="none", mew=0.6, label="via-points")
 
 
 def arguments_of(thing: Any, more: dict[str, Any]) -> dict[str, Any]:
