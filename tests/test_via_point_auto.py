@@ -15,7 +15,7 @@ from viatorch.agents.via_point_auto import AutoAgent
 from viatorch.learners.auto.memory import WindowMemory
 from viatorch.learners.auto.networks import Networks
 from viatorch.learners.auto.parts import line, recorded
-from viatorch.learners.auto.scales import find_pace
+from viatorch.learners.auto.scales import find_pace, jitter
 from viatorch.plants import KimuraCartPole, Outcome
 
 pytestmark = pytest.mark.xdist_group("via_point_auto")
@@ -121,6 +121,26 @@ def test_the_pace_is_the_plants_own(pace):
     for i in range(900):
         memory.add(states[i], states[i + 1], 0.0, first=i == 0, terminal=False)
     assert find_pace(memory) == pytest.approx(pace, rel=0.1)
+
+
+def test_noisy_sensors_are_noticed_and_filtered(trained):
+    rng, memory = np.random.default_rng(0), copy.deepcopy(trained.memory)
+    assert jitter(memory) < 0.5 and not trained.filters
+    memory.starts += torch.from_numpy(rng.normal(size=memory.starts.shape)) * trained.learner.scales.spread / 5
+    assert jitter(memory) > 0.7
+
+    def error(filters):
+        agent, env, misses = copy.deepcopy(trained), Slider(), []
+        agent.filters, agent.searches, seen = filters, False, env.reset(seed=0)[0]
+        agent.reset()
+        for _ in range(200):
+            true = gym.spaces.flatten(env.observation_space, seen)
+            agent.act(torch.from_numpy(true + rng.normal(size=2) * [2e-4, 0.2]), None)
+            misses.append(agent.start.numpy()[:2] - true)
+            seen = env.step(agent.action.numpy())[0]
+        return np.sqrt(np.mean(np.square(misses), 0))
+
+    assert (error(True) < 0.75 * error(False)).all()
 
 
 def test_it_learns_a_plant_of_which_it_is_told_nothing(trained):

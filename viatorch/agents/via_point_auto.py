@@ -16,7 +16,7 @@ from viatorch.checks import Count, NonNegative, Positive, checked
 from viatorch.jit import Scalar
 from viatorch.learners.auto.learner import SegmentLearner
 from viatorch.learners.auto.memory import WindowMemory
-from viatorch.learners.auto.scales import find_pace
+from viatorch.learners.auto.scales import find_pace, jitter
 from viatorch.learners.auto.search import Interval, ViaPointSearch
 from viatorch.motion.planner import ACCELERATION, Planner
 from viatorch.plants import Outcome, PlantSpec
@@ -26,6 +26,7 @@ UPDATES = 3.2  # a sample, at first and at a pace of 1
 MOOD = 25  # paces for which one level of daring lasts
 CURIOSITY = 0.06  # at full daring: the value of a doubt of 1
 NOISE, LEAST_NOISE = 0.5, 0.12  # at full daring: on a via-point, as a share of the policy's own change, and besides
+NOISY, BELIEF = 0.7, 0.65  # above this `jitter`, the state is this share the model's prediction, and the rest as seen
 LARGEST = 1e18  # of an observation or a reward, whose square must be a float32
 
 
@@ -71,6 +72,7 @@ class AutoAgent(Agent):
         self.start = nn.Buffer(torch.zeros_like(self.memory.starts[0]))  # the state before the sample under way
         self.age, self.seed = Scalar(0), Scalar(0, below=2**62)  # samples into the episode; for the next upkeep
         self.daring, self.noise = Scalar(1.0), Scalar(0.0)  # from 0 to 1; the size of the last noise
+        self.filters = Scalar(False)  # whether the sensors proved noisy
         self.learned, self.measured, self.due = Scalar(0), Scalar(0), Scalar(3 * wander)  # counts of samples
 
     def reset(self) -> None:
@@ -105,13 +107,23 @@ class AutoAgent(Agent):
         self.memory.add(self.start.numpy(), end, outcome.reward, first=self.age == 1, terminal=outcome.terminated)
 
     def _joined(self, state: Tensor) -> np.ndarray:
-        """The observation with the action that led to it, as the memory holds them."""
+        """The observation with the action that led to it, as the memory holds them.
+
+        Noisy sensors are filtered. Otherwise each action would tell of the noise that prompted it, and the model would
+        mistake that for the action's effect.
+        """
         seen = np.asarray(state, float)
         if seen.shape != (self.plant.features,):
             raise ValueError(f"state should have shape ({self.plant.features},), not {seen.shape}")
         if not abs(seen).max() < LARGEST:
             raise ValueError(f"state is not finite, or is beyond {LARGEST:g}")
-        return self.learner.scales.join(seen, self.planner.motion.numpy()[ACCELERATION]).astype("f4")
+        scales = self.learner.scales
+        joined = scales.join(seen, self.planner.motion.numpy()[ACCELERATION]).astype("f4")
+        if self.filters and self.age:
+            before, action = scales.standard(self.start.numpy())[None], joined[None, scales.features :]
+            expected = self.learner.model(before, action, np.ones((1, 1), "f4")).state[0]
+            joined += BELIEF * (expected - scales.standard(joined)) * scales.spread.numpy()
+        return joined
 
     def _decide(self, curiosity: float = 0.0, draw: int = 0) -> tuple[np.ndarray, int]:
         scales = self.learner.scales
@@ -149,7 +161,7 @@ class AutoAgent(Agent):
             pace = self.search.interval or find_pace(self.memory)
             if count < self.wander * pace:
                 return
-            learner.scales.pace = pace
+            learner.scales.pace, self.filters = pace, jitter(self.memory) > NOISY
             for part in learner.model, learner.critic, learner.actor:
                 part.net.reset_parameters(rng)
         if count >= min(1.03 * self.measured, self.measured + 2500):

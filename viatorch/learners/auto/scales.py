@@ -28,6 +28,15 @@ def find_pace(memory: WindowMemory) -> int:
     return lag
 
 
+def jitter(memory: WindowMemory) -> float:
+    """How often the median feature's third difference changes its sign: 0.77 for white noise, and less for motion."""
+    size = memory.size
+    signs = np.sign(np.diff(memory.starts.numpy()[:size, : memory.features].astype(float), 3, axis=0))
+    pairs = signs[1:] * signs[:-1]
+    moving = (pairs != 0).mean(0) > 0.5
+    return float(np.median((pairs < 0).mean(0)[moving])) if moving.any() else 0.0
+
+
 class Scales(Compilable):
     """Turns an observation and the action that led to it into the state that the other parts take.
 
