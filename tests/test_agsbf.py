@@ -12,6 +12,7 @@ import pytest
 import torch
 from scipy.special import softmax
 from torch import nn
+from torch.nn.utils import prune
 
 from viatorch import AGSBF, BoxGrid, UnitLimitError
 from viatorch.layers import agsbf
@@ -325,7 +326,7 @@ def test_threads_that_update_and_read_one_network_take_turns():
     streams = torch.rand(2, 20, 300, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 6
 
     def miss(stream):
-        return max(net.update(x, x[:, 0]) or (net(x)[:, 0] - x[:, 0]).abs().max().item() for x in stream)
+        return max(net.update(x, x[:, 0]) or (copy.deepcopy(net)(x)[:, 0] - x[:, 0]).abs().max().item() for x in stream)
 
     with ThreadPoolExecutor(2) as pool:
         assert max(pool.map(miss, streams)) < 0.5
@@ -355,11 +356,12 @@ def test_arrays_are_taken_everywhere_unless_float32_would_lose_what_matters():
     assert torch.equal(net(x), net(torch.tensor(x).float())) and torch.equal(net.basis(x), net.basis(x.tolist()))
     wide.update(x + 5e6, x + 5e6)
     np.testing.assert_allclose(wide(x + 5e6).detach() - 5e6, net(x).detach(), atol=1e-5)
-    far = np.array([5e6 + 0.2])
+    far, fresh = np.array([5e6 + 0.2]), AGSBF(1, radius=0.1)
     for call in (
         lambda: net(x + 5e6),
         lambda: net.update(x + 5e6, x),
         lambda: net.update(x, x + 5e6),
+        lambda: [fresh.update(row, row + 5e6) for row in np.tile(x, (2, 1))],
         lambda: net.compiled("allocate")(far, far),
         lambda: net.load_state_dict(wide.state_dict()),
         lambda: BoxGrid(4, far, far + 1),
@@ -441,3 +443,22 @@ def test_one_wild_target_does_not_stop_growth():
     net.update([9.0], 100.0)
     net.update(x, np.sin(6 * x))
     assert np.square(net(x).detach().numpy() - np.sin(6 * x)).mean() < 0.005
+
+
+def test_sorting_moves_the_gradient_with_the_units_and_refuses_a_pending_one():
+    net = AGSBF(1, radius=0.01, dtype=torch.float64)
+    net.update(x := torch.rand(200, 1, dtype=torch.float64, generator=torch.Generator().manual_seed(0)), x)
+    net(x).sum().backward()
+    pending, order = net(x).sum(), net.sort_units()
+    assert order.diff().min() < 0
+    torch.testing.assert_close(net.weight.grad[0, : net.num_units], net.basis(x).sum(0))
+    with pytest.raises(RuntimeError, match="sort_units"):
+        pending.backward()
+
+
+def test_a_pruned_network_answers_and_a_radius_of_zero_is_refused():
+    net, x = grown(3), torch.tensor([9.0, 9.0], dtype=torch.float64)
+    with pytest.raises(ValueError, match="radius should be above 0"):
+        net.load_state_dict(net.state_dict() | {"radius": torch.zeros(2)})
+    prune.custom_from_mask(net, "weight", net.weight < 3)
+    assert net(x).item() == pytest.approx(0, abs=1e-6)

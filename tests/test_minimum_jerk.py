@@ -20,7 +20,7 @@ layer = MinimumJerk()
 def engine(request, monkeypatch):
     """Run a test on the CPU kernels, and on the definition that other devices use."""
     if request.param == "torch":
-        monkeypatch.setattr(spline_cpu, "_kernels_apply", lambda tensor: False)
+        monkeypatch.setattr(spline_cpu, "kernels_apply", lambda tensor: False)
 
 
 def line(times, points):

@@ -57,9 +57,9 @@ extending.typeof_impl.register(CompiledConstructor, lambda *_: None)
 
 
 def kernels_apply(tensor: Tensor) -> bool:
-    """Whether a kernel may stand in for torch: on the CPU, with nothing tracing, batching or pushing tangents."""
+    """Whether a kernel may stand in for torch: on the CPU, with nothing exporting, batching or pushing tangents."""
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        not (torch.compiler.is_exporting() or torch.jit.is_tracing())
         and tensor.is_cpu
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0

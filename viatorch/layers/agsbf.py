@@ -18,12 +18,10 @@ from viatorch.checks import (
     checked,
     each_period,
     per_item,
-    read_array,
-    read_features,
-    require_digits,
 )
 from viatorch.jit import OUT, borrowed, kernels_apply, rule, unpack
 from viatorch.layers import blend
+from viatorch.layers.arguments import read_features, read_numbers, require_digits
 from viatorch.layers.gaussian_units import GaussianUnits, Input
 from viatorch.layers.growth import follow_first_rank
 from viatorch.layers.unit_index import as_array
@@ -33,6 +31,7 @@ Inputs = Annotated[Tensor, "*rows", "in_features"]
 Outputs = Annotated[Tensor, "out_features"]
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 
+_CPU = torch.device("cpu")
 WORTH_SORTING = 2**23  # (row, unit) pairs
 
 
@@ -74,20 +73,22 @@ class AGSBF(GaussianUnits):
         super().__init__(radii, periods, out_features, max_units, negligible)
         self.a_min, self.e_max = a_min, math.nan if e_max is None else e_max
         self.targets = nn.Buffer(radii.new_zeros(out_features, 3))  # the count, the mean and the variance so far
+        self.unchecked_targets: list[Tensor] = []
         self.scratch = nn.Buffer(radii.new_zeros(out_features), persistent=False)
 
     def forward(self, x: Any) -> Tensor:
         """Eq. 17. Differentiable; it never grows the network."""
-        weight, units = vars(self)["_parameters"]["weight"], self._units()
+        own, units = vars(self)["_parameters"].get("weight"), self._units()
+        weight = self.weight if own is None else own  # as when it is pruned
         x = read_features("x", x, self.in_features, weight, units[1])
         rows = x if x.ndim == 2 else x.reshape(-1, self.in_features)
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or own is None:
             y = blend.blend(rows, weight, units)
         else:
             follow_first_rank(self)
             tracked = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
             with self._lock:
-                weight = weight.clone() if tracked else weight  # so that a later update does not reach this graph
+                weight = self._weight_for_graph() if tracked else weight
                 if _kernels_apply(rows, units):
                     self._refresh()
                     index = self.index.batched
@@ -120,21 +121,19 @@ class AGSBF(GaussianUnits):
         weight = self._parameters["weight"]
         assert weight is not None
         x = read_features("x", x, self.in_features, weight, self._buffers["radius"])
-        exact = None if isinstance(target, Tensor) else read_array("target", target)
+        exact = None if isinstance(target, Tensor) else read_numbers("target", target, _CPU)
         target, shape = target if exact is None else exact, (*x.shape[:-1], self.out_features)
         if target.shape != shape:
             if self.out_features > 1 or target.shape != shape[:-1]:
                 raise ValueError(f"target should have shape {shape}, not {tuple(target.shape)}")
             target = target[..., None]
-        target = read_features("target", target, self.out_features, weight)
+        target = read_features("target", target if exact is None else target.to(weight), self.out_features, weight)
         if x.dtype not in (torch.float32, torch.float64):
             raise ValueError(f"x should be float32 or float64 to learn from, not {x.dtype}")
         if not 0 <= lr <= 2:
             raise ValueError(f"lr should be between 0 and 2, where LMS is stable, not {lr}")
-        if exact is not None and exact.size >= 16 * self.out_features:  # enough rows to show how much they vary
-            given = torch.from_numpy(exact).view(-1, self.out_features)
-            spread = (given.amax(0) - given.amin(0)).where(given.diff(dim=0).any(0), math.inf)
-            require_digits("target", given, x.dtype, spread.maximum(self.targets[:, 2].sqrt().cpu()))
+        if exact is not None and exact.dtype != x.dtype:
+            self._require_target_digits(exact.reshape(-1, self.out_features), x.dtype)
         rows, targets = as_array(x).reshape(-1, self.in_features), as_array(target).reshape(-1, self.out_features)
         with self._lock:
             if weight.is_cpu:
@@ -143,13 +142,26 @@ class AGSBF(GaussianUnits):
                 self._update_on_cpu(rows, targets, float(lr))
         return None
 
+    def _require_target_digits(self, rows: Tensor, dtype: torch.dtype) -> None:
+        """It takes a number of targets to show how much they vary, so those that come singly are gathered first."""
+        if len(rows) < 16:
+            self.unchecked_targets.extend(rows.detach())
+            if len(self.unchecked_targets) < 64:
+                return
+            rows = torch.stack(self.unchecked_targets)
+        self.unchecked_targets.clear()
+        spread = (rows.amax(0) - rows.amin(0)).where(rows.diff(dim=0).any(0), math.inf)
+        require_digits("target", rows, dtype, spread.maximum(self.targets[:, 2].sqrt().cpu()))
+
     def _update_rows(self, x: np.ndarray, target: np.ndarray, lr: float) -> None:
         """A long job runs on sorted units, and then puts them back in the order of their birth."""
         births, learn_rows = None, self.compiled("learn_rows").unchecked
         try:
             while len(x):
                 if len(x) > 64 and len(x) * (size := self.num_units) >= WORTH_SORTING:
-                    births = _numbered(births, size)[self.sort_units()]
+                    self._refresh()
+                    self._reorder(order := self.index.order())
+                    births = _numbered(births, size)[order]
                 if (done := learn_rows(x, target, lr)) == len(x):
                     break
                 x, target = x[done:], target[done:]
@@ -221,7 +233,9 @@ class AGSBF(GaussianUnits):
 def _kernels_apply(x: Tensor, units: blend.Units) -> bool:
     """They give first derivatives in `x` and the weights, and nothing else."""
     fixed = not (units[0].requires_grad or units[1].requires_grad)
-    return fixed and kernels_apply(x) and x.dtype in (torch.float32, torch.float64)
+    return (
+        fixed and not torch.compiler.is_compiling() and kernels_apply(x) and x.dtype in (torch.float32, torch.float64)
+    )
 
 
 def _numbered(births: Tensor | None, size: int) -> Tensor:

@@ -52,6 +52,34 @@ def as_tensor(name: str, value: Values, like: Tensor | Kind, leader: str) -> Ten
     return value
 
 
+def read_features(name: str, value: Values, features: int, like: Tensor, scale: Tensor | None = None) -> Tensor:
+    """`value` as a finite (..., features) tensor with the dtype and device of a module's tensor `like`.
+
+    A tensor must have those already, unless autocast has halved it. An array or a list is converted, unless that
+    rounds it by a hundredth of `scale`.
+    """
+    exact = None if isinstance(value, Tensor) else read_numbers(name, value, like.device)
+    tensor = value if exact is None else exact.to(like.dtype)
+    if tensor.ndim == 0 or tensor.shape[-1] != features:
+        raise ValueError(f"{name} should have shape (..., {features}), not {tuple(tensor.shape)}")
+    if tensor.dtype != like.dtype or not (tensor.is_cpu and like.is_cpu or tensor.device == like.device):
+        if _autocast(tensor) is tensor or tensor.device != like.device:
+            raise ValueError(
+                f"{name} is {tensor.dtype} on {tensor.device}, but the module is {like.dtype} on {like.device}"
+            )
+        tensor = tensor.to(like)
+    require_finite(name, tensor)
+    if exact is not None and scale is not None:
+        require_digits(name, exact, like.dtype, scale)
+    return tensor
+
+
+def require_digits(name: str, exact: Tensor, dtype: torch.dtype, scale: Tensor) -> None:
+    """Refuse values that `dtype` would round by a hundredth of the `scale` at which they matter."""
+    if exact.dtype != dtype and ((exact.to(dtype) - exact).abs() > scale.to(exact.device) / 100).any():
+        raise ValueError(f"{name} has more digits than {dtype} can hold: build the module with dtype=torch.float64")
+
+
 def read_numbers(name: str, value: Values, device: torch.device | None = None) -> Tensor:
     """A copy of an array, a nested list or a number: float32 if it was, and otherwise float64.
 

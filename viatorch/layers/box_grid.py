@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 import torch
 from torch import Tensor
 
-from viatorch.checks import Count, Finite, Period, checked, each_period, per_item, read_features, require_digits
+from viatorch.checks import Count, Finite, Period, checked, each_period, per_item
 from viatorch.jit import OUT, Compilable, Constant, StateError, rule, wrap
+from viatorch.layers.arguments import read_features, require_digits
 
 MAX_BOXES = 2**22
 

@@ -1,14 +1,15 @@
 """The units of a growing Gaussian network: how they are stored, and how they grow."""
 
+import copy
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from viatorch.checks import require_digits
 from viatorch.jit import Compilable, Constant, StateError, operation, rule
 from viatorch.kernels.gaussian import BLOCK
+from viatorch.layers.arguments import require_digits
 from viatorch.layers.growth import is_data_parallel, mark_resized, resize_
 from viatorch.layers.unit_index import UnitIndex
 
@@ -29,6 +30,7 @@ class GaussianUnits(Compilable):
 
     growing: tuple[str, ...] = ("centres", "weight")  # each has one column a unit
     index: UnitIndex
+    _order: object = None  # changes when the units move
 
     def __init__(self, radius: Tensor, period: Tensor, out_features: int, max_units: int, negligible: float) -> None:
         super().__init__()
@@ -98,16 +100,30 @@ class GaussianUnits(Compilable):
         """Reorder the units so that neighbours share blocks, and rules can skip most of them. Returns the order.
 
         Outputs stay as they are, but the columns of `basis` and `weight` move, and an optimiser's moments do not.
+        A backward pass that was pending is refused.
         """
         with self._lock:
             self._refresh()
             self._reorder(order := self.index.order())
+            self.__dict__["_order"] = object()
         return order
 
+    def _weight_for_graph(self) -> Tensor:
+        """A copy, so that a later update does not reach the graph."""
+        weight, order = self.weight.clone(), self._order
+
+        def require_order(_: Tensor) -> None:
+            if self._order is not order:
+                raise RuntimeError("sort_units() has moved the units since this forward pass: call backward first")
+
+        if weight.requires_grad:
+            weight.register_hook(require_order)
+        return weight
+
     def _reorder(self, order: Tensor) -> None:
-        for name in self.growing:
-            tensor = getattr(self, name).detach()
-            tensor[..., : len(order)] = tensor[..., order]
+        for tensor in *(getattr(self, name) for name in self.growing), self.weight.grad:
+            if tensor is not None:
+                tensor.detach()[..., : len(order)] = tensor.detach()[..., order]
 
     def _resize(self, capacity: int) -> None:
         """`size` moves to new memory with the rest, so that an earlier state dict stays whole."""
@@ -127,6 +143,8 @@ class GaussianUnits(Compilable):
             if tensors[name].shape != (*rows, capacity):
                 raise StateError(f"{name} has shape {(*tensors[name].shape,)}, where it needs {(*rows, capacity)}")
         super().check_state(tensors)
+        if not ((tensors["radius"] > 0) & (tensors["period"] >= 0)).all():
+            raise StateError("radius should be above 0, and period at least 0")
         if capacity % BLOCK or not 0 <= tensors["size"] <= capacity:
             raise StateError(
                 f"size is {int(tensors['size'])} and the capacity {capacity}, which should hold it and be a multiple "
@@ -135,6 +153,17 @@ class GaussianUnits(Compilable):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "index"}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Whole, even while another thread updates it."""
+        memo[id(self)] = twin = type(self).__new__(type(self))
+        with self._lock:
+            twin.__setstate__(copy.deepcopy(GaussianUnits.__getstate__(self), memo))
+        return twin
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        with self._lock:
+            super()._save_to_state_dict(*args)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

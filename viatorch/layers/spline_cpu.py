@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, library
-from torch.autograd import forward_ad
 
+from viatorch.jit import kernels_apply
 from viatorch.kernels import spline as kernels
 from viatorch.layers import spline
 
@@ -26,7 +26,7 @@ _DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
 def solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
-    if not _kernels_apply(points):
+    if not kernels_apply(points):
         return spline.solve(points, durations, given, places)
     if torch.compiler.is_compiling():
         return _ops.solve(points, durations, given, places)
@@ -34,7 +34,7 @@ def solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -
 
 
 def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
-    if not _kernels_apply(t):
+    if not kernels_apply(t):
         return spline.evaluate(coefficients, times, t, order, grace, dtype)
     if torch.compiler.is_compiling():
         return _ops.evaluate(coefficients, times, t, order, grace, dtype)
@@ -43,7 +43,7 @@ def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: 
 
 
 def locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    locate = _ops.locate_bounds if _kernels_apply(coefficients) else spline.locate_bounds
+    locate = _ops.locate_bounds if kernels_apply(coefficients) else spline.locate_bounds
     return locate(coefficients.detach(), durations.detach(), order)[:2]
 
 
@@ -61,7 +61,7 @@ def peak(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
 
 def is_plain(*tensors: Tensor) -> bool:
     """Whether a kernel may be called on these tensors with torch none the wiser."""
-    return _kernels_apply(tensors[0]) and not _tracked(*tensors)
+    return kernels_apply(tensors[0]) and not _tracked(*tensors)
 
 
 def plan_plainly(points: Any, durations: Any, least_share: float) -> tuple[Tensor, ...] | None:
@@ -111,15 +111,6 @@ class PlainPath:
         out = np.empty(len(self.durations))
         kernels.jerk_cost(self.coefficients, self.durations, out)
         return torch.from_numpy(out.reshape(self.batch).astype(self.dtype, copy=False))
-
-
-def _kernels_apply(tensor: Tensor) -> bool:
-    return (
-        tensor.is_cpu
-        and not (torch.compiler.is_exporting() or torch.jit.is_tracing())
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
-    )
 
 
 def _tracked(*tensors: Tensor) -> bool:
@@ -244,7 +235,7 @@ _Evaluate = _with_gradient(_evaluate, _evaluate_backward, _save_evaluate, _diffe
 
 def _backward_kernels_apply(grad: Tensor) -> bool:
     """Not if the gradient will be differentiated in turn, or is one of a batch (`is_grads_batched`)."""
-    return not torch.is_grad_enabled() and _kernels_apply(grad) and torch._C._has_storage(grad)
+    return not torch.is_grad_enabled() and kernels_apply(grad) and torch._C._has_storage(grad)
 
 
 def _backward_by_definition(

@@ -55,5 +55,8 @@ class ViaPointChain(Compilable):
         self.error[: self.features].copy_(state)
         self.error[self.features :].copy_(acceleration)
         wrap_(self.error.sub_(self.expected[k])[: self.features], self.period)
-        self.choice.copy_(self.via[k]).addmv_(self.gain[k], self.error)
+        self.choice.copy_(self.via[k])
+        for i in range(len(self.choice)):  # unlike addmv_, this rounds alike in both engines, which then plan alike
+            for j in range(len(self.error)):
+                self.choice[i] += self.gain[k, i, j] * self.error[j]
         return float(self.durations[k])

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from viatorch.checks import Count, Period, Positive, checked, each_period, read_features
+from viatorch.checks import Count, Period, Positive, checked, each_period
 from viatorch.jit import Compilable, clip, inline, kernel
 from viatorch.kernels.quadratic import pair_products
+from viatorch.layers.arguments import read_features
 
 MAX_INPUTS = 16  # features and actions together: a fit takes time in proportion to the fourth power
 HUGE = 1e6  # a prediction that runs away stops here, and stays finite

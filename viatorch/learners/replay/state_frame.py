@@ -6,8 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from viatorch.checks import Finite, Period, Whole, checked, each_period, per_item, read_features
+from viatorch.checks import Finite, Period, Whole, checked, each_period, per_item
 from viatorch.jit import OUT, Compilable, Constant, rule, wrap_
+from viatorch.layers.arguments import read_features
 
 State = Annotated[Tensor, "in_features"]
 Code = Annotated[Tensor, "code_size", OUT]
