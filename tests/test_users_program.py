@@ -1,5 +1,7 @@
 """`train` inside a program that has its own Hydra, its own state of torch, and environments that need care."""
 
+import ctypes
+import os
 import signal
 import threading
 
@@ -164,6 +166,16 @@ def test_what_a_plant_changes_as_it_runs_is_no_setting(make, tmp_path):
     (other := make(2.0)).test_steps = 5
     with pytest.raises(ConfigError, match=r"^env.(pole_mass|kwargs.g) cannot change"):
         viatorch.train(other, "kimura", resume=True, **options)
+
+
+def test_an_animation_by_pygame_leaves_sigterm_alone():
+    pytest.importorskip("pygame")
+    plant = GymPlant("Pendulum-v1")
+    plant.env.reset()
+    assert plant.frame().shape == (500, 500, 3)
+    handler = ctypes.pythonapi.PyOS_getsig(signal.SIGTERM)  # Python's own `getsignal` misses a C library's
+    plant.close()
+    assert handler == signal.SIG_DFL and "SDL_NO_SIGNAL_HANDLERS" not in os.environ
 
 
 def test_an_environment_that_train_makes_from_its_id_is_closed():

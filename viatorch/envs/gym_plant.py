@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import os
 from typing import Any
 
 import gymnasium as gym
@@ -140,11 +141,13 @@ class GymPlant(Plant):
     def frame(self) -> np.ndarray:
         """An environment that was made with no `render_mode` is lent one."""
         base = self.env.unwrapped
-        mode, base.render_mode = base.render_mode, "rgb_array"
-        try:
+        with contextlib.ExitStack() as lent:
+            lent.callback(setattr, base, "render_mode", base.render_mode)
+            base.render_mode = "rgb_array"
+            if (hint := "SDL_NO_SIGNAL_HANDLERS") not in os.environ:  # or pygame leaves the process deaf to SIGTERM
+                os.environ[hint] = "1"
+                lent.callback(os.environ.pop, hint)
             return np.array(base.render())
-        finally:
-            base.render_mode = mode
 
     def _serve(self, request: int) -> bool:
         command, state, reward, terminated, truncated = self._arrays  # NumPy is quicker to write to
