@@ -123,6 +123,7 @@ def test_what_is_already_built_takes_no_keys():
             lambda x: gym.wrappers.DelayObservation(gym.make("tests/Fussy-v0"), x),
             "env.wrappers.0_DelayObservation.delay",
         ),
+        (lambda x: gym.wrappers.ClipReward(gym.make("tests/Fussy-v0"), -x), "env.wrappers.0_ClipReward.min_reward"),
     ],
 )
 def test_a_run_goes_on_only_with_its_own_plants_settings(make, key, tmp_path):

@@ -122,7 +122,8 @@ class GymPlant(Plant):
         env, base, wrappers = self.env, self.env.unwrapped, dict[str, Any]()
         while env is not base:
             if type(env).__module__ not in ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering"):  # onlookers
-                wrappers[f"{len(wrappers)}_{type(env).__name__}"] = arguments_of(env, {})
+                given = vars(env).get("_saved_kwargs") or {}  # by Gymnasium's RecordConstructorArgs
+                wrappers[f"{len(wrappers)}_{type(env).__name__}"] = arguments_of(env, given)
             env = env.env
         return {
             "object": f"{type(base).__module__}.{type(base).__qualname__}",

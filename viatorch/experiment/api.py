@@ -123,7 +123,7 @@ def _as_stored(settings: Settings, folder: RunFolder, given: dict[str, Any]) -> 
     if "check_share" not in given:
         settings = dataclasses.replace(settings, check_share=stored.check_share)
     stored = dataclasses.replace(stored, env={"object": stored.env.get("object")})  # the checkpoint knows the rest
-    for key, value in ({"env": None} | vars(settings) | {"unit": settings.unit}).items():
+    for key, value in ({"env": None, "checks": None} | vars(settings) | {"unit": settings.unit}).items():
         if key not in MAY_CHANGE_ON_RESUME and (change := conflict(getattr(stored, key), value, f".{key}")):
             raise ConfigError(f"{change}: see {folder.config}")
     return settings
