@@ -1,6 +1,7 @@
 """Run folders: what they hold, and that nothing in them is lost."""
 
 import errno
+import math
 import os
 import random
 import signal
@@ -23,9 +24,11 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import viatorch
 from viatorch.experiment import checkpoint, memory
+from viatorch.experiment.config import settings_for
 from viatorch.experiment.errors import ConfigError, FolderError, RunError
 from viatorch.experiment.folder import RunFolder
-from viatorch.experiment.training import on_worker
+from viatorch.experiment.training import make_runs, on_worker, raise_failures, train_in_folder
+from viatorch.plants import KimuraCartPole
 
 pytestmark = pytest.mark.xdist_group("kimura")
 SHORT = "kimura", "steps=2000", "num_runs=2", "log_every=500"
@@ -196,6 +199,25 @@ def test_a_diverging_run_says_so_and_its_last_checkpoint_loads(agent, key, tmp_p
     with pytest.raises(RunError, match="diverged.*last good checkpoint"):
         run_in(tmp_path, agent, f"{key}=1e9", "steps=1e5", "num_runs=1", "checkpoint_seconds=0")
     assert all(weight.isfinite().all() for weight in viatorch.load(tmp_path).parameters())
+
+
+def test_a_run_that_diverges_keeps_its_best_policy_and_a_nan_is_no_best_score(tmp_path, monkeypatch):
+    scores, report = [], KimuraCartPole.report
+
+    def spoiling(plant, episodes):
+        scores.append((figures := report(plant, episodes))["score"])
+        if len(scores) == 10:
+            run.agent.critic.values.data.fill_(math.nan)
+        return figures | ({"score": math.nan} if len(scores) == 1 else {})
+
+    monkeypatch.setattr(KimuraCartPole, "report", spoiling)
+    settings = settings_for("kimura", "steps=2e5", "log_every=1e4", "check_every=null", "num_runs=1")
+    (run,) = make_runs(settings, folder := RunFolder(tmp_path))
+    train_in_folder(settings, [run], folder, False)
+    with pytest.raises(RunError, match="diverged") as caught:
+        raise_failures([run])
+    for best in viatorch.load(tmp_path, best=True), caught.value.best[0]:
+        assert kimura_episode(best.controller()) == max(scores[1:]) > 0
 
 
 def test_one_failed_run_does_not_cost_the_others(tmp_path, monkeypatch):

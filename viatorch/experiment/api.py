@@ -1,6 +1,5 @@
 """Train and load agents from Python."""
 
-import copy
 import dataclasses
 import os
 from collections.abc import Collection
@@ -66,9 +65,7 @@ def train(
     run = prepare(env, agent, place, resume, preset, (overrides or {}) | settings, {})
     summary = train_in_folder(run.settings, [run], place, resume) if place else train_in_memory(run.settings, [run])
     raise_failures([run])
-    best = copy.deepcopy(run.agent)
-    best.load_state_dict(checkpoint.with_best(run.agent.state_dict(), run.best))
-    return Trained(run.agent, summary["runs"][0] | {"cpu_seconds": run.cpu_seconds}, run.history, best)
+    return Trained(run.agent, summary["runs"][0] | {"cpu_seconds": run.cpu_seconds}, run.history, run.best_agent())
 
 
 def prepare(

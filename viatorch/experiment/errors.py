@@ -14,8 +14,10 @@ class FolderError(ExperimentError, ValueError):
 
 
 class RunError(ExperimentError, RuntimeError):
-    """Training failed. `agents` holds each run's agent as it last stood, by seed."""
+    """Training failed. By seed, `agents` has each agent as it last stood, and `best` a failed one at its best."""
 
-    def __init__(self, message: str, agents: dict[int, object] | None = None) -> None:
+    def __init__(
+        self, message: str, agents: dict[int, object] | None = None, best: dict[int, object] | None = None
+    ) -> None:
         super().__init__(message)
-        self.agents = agents or {}
+        self.agents, self.best = agents or {}, best or {}

@@ -76,10 +76,11 @@ class Run(RunState):
                 self._save_if_due()
         except BaseException as error:
             self.error = error
-            if isinstance(error, PlantError):
-                self.plant.state.zero_()
-                self.loop.age = 0
-                with contextlib.suppress(FolderError, FloatingPointError):
+            with contextlib.suppress(FolderError, FloatingPointError, OSError):
+                self._rescue_best()
+                if isinstance(error, PlantError):
+                    self.plant.state.zero_()
+                    self.loop.age = 0
                     self.save()
             if not isinstance(cause := self.plant.failure or error, Exception):  # such as Ctrl-C
                 raise cause from None
@@ -155,7 +156,7 @@ class Run(RunState):
     def _judge(self, report: dict[str, Any]) -> None:
         best = self.verdict["best_score"]
         first = self.verdict["first_success_steps"] or (self.loop.steps if report["solved"] else None)
-        if best is None or report["score"] >= best:
+        if rank(report)[0] >= rank({"score": best})[0]:
             best, self.best = report["score"], self._policy()
         self.verdict = NO_VERDICT | report | {"best_score": best, "first_success_steps": first}
 
@@ -169,5 +170,6 @@ class Run(RunState):
 
 
 def rank(verdict: dict[str, Any]) -> tuple[float, bool]:
-    """The best run is the one with the best final score."""
-    return -math.inf if verdict.get("score") is None else verdict["score"], verdict.get("solved", False)
+    """The best run is the one with the best final score. One that is missing, or NaN, is the worst."""
+    score = verdict.get("score")
+    return -math.inf if score is None or math.isnan(score) else score, verdict.get("solved", False)

@@ -40,6 +40,18 @@ class RunState:
         state, experience = self.agent.state_dict(), self.agent.experience
         return copy.deepcopy({name: value for name, value in state.items() if not name.startswith(experience)})
 
+    def best_agent(self) -> Agent:
+        best = copy.deepcopy(self.agent)
+        best.load_state_dict(checkpoint.with_best(self.agent.state_dict(), self.best))
+        return best
+
+    def _rescue_best(self) -> None:
+        """A run that has diverged cannot be saved, but its best policy may be newer than its last checkpoint."""
+        if self.path and self.best:
+            state = checkpoint.read(self.path)
+            state["verdict"]["best_score"] = self.verdict["best_score"]
+            checkpoint.save(self.path, state | {"best": self.best})
+
     def _require_finite(self) -> None:
         """Limits may be infinite, so buffers are only checked for NaN."""
         weights, buffers = ([t.detach().numpy() for t in ts] for ts in (self.agent.parameters(), self.agent.buffers()))

@@ -182,7 +182,10 @@ def raise_failures(runs: list[Run]) -> None:
         seeds, first = ", ".join(str(run.seed) for run in failed), failed[0]
         kept = f". Its last good checkpoint is {first.path}" if first.path and first.path.exists() else ""
         message = f"{len(failed)} of {len(runs)} runs failed (seed {seeds}). Seed {first.seed}: {first.explain_error()}"
-        raise RunError(message + kept, {run.seed: run.agent for run in runs}) from first.plant.failure or first.error
+        best: dict[int, object] = {run.seed: run.best_agent() for run in failed if run.best}
+        raise RunError(message + kept, {run.seed: run.agent for run in runs}, best) from (
+            first.plant.failure or first.error
+        )
 
 
 @plain_torch()
