@@ -135,6 +135,7 @@ def test_the_best_run_is_loaded_and_its_best_policy_is_kept_through_a_resume(tmp
 def test_resuming_into_a_new_folder_goes_on_in_a_copy(tmp_path):
     run_in(tmp_path / "old", *SHORT)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert "already done" in command("resume=old", "steps=300", "hydra.run.dir=new", cwd=tmp_path)[2]  # a slip
     assert command("resume=old", "steps=3000", "hydra.run.dir=new", cwd=tmp_path)[0] == 0
     assert "already holds results" in command("resume=new", "hydra.run.dir=old", cwd=tmp_path)[2]
     assert {path: path.read_bytes() for path in before} == before

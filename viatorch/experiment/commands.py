@@ -22,7 +22,7 @@ from viatorch.experiment.folder import RunFolder
 from viatorch.experiment.run import Run, rank
 from viatorch.experiment.stopping import stop_on_sigterm
 from viatorch.experiment.tables import printable, runs_table
-from viatorch.experiment.training import close_plants, make_runs, on_worker, raise_failures, train_in_folder
+from viatorch.experiment.training import closing_plants, make_runs, on_worker, raise_failures, restore, train_in_folder
 
 PAPERS = ("miyamoto2004", "kimura1999")
 
@@ -65,11 +65,8 @@ def execute(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed 
 
 
 def _train(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed) -> list[Run]:
-    runs = make_runs(settings, folder, allow)
-    try:
+    with closing_plants(make_runs(settings, folder, allow)) as runs:
         summary = train_in_folder(settings, runs, folder, resume)
-    finally:
-        close_plants(runs)
     if summary["runs"]:
         print(runs_table(summary, runs[0].plant), printable(f"Results: {folder.path}"), sep="\n", flush=True)
     return runs
@@ -84,18 +81,27 @@ def _resume(config: DictConfig, overrides: list[str], old: RunFolder, folder: Ru
     allow = [config.allow] if isinstance(config.allow, str) else list(config.allow or ())
     stored = old.read_config()
     if "paper" not in stored:
-        settings = _stored_settings(old, changes)
-    elif stored["paper"] in PAPERS and isinstance(stored.get("studies"), list):
+        settings, studies = _stored_settings(old, changes), {}
+    elif stored["paper"] in PAPERS and isinstance(stored.get("studies"), list) and stored["studies"]:
         figures = bool(changes.pop("figures", stored.get("figures")))
         studies = {name: _stored_settings(old.study(name), changes) for name in stored["studies"]}
     else:
         raise FolderError(f"{old.config} is not the config of one of viatorch's experiments")
     if old.path.resolve() != folder.path.resolve():
+        for place, own in [(old.study(name), own) for name, own in studies.items()] or [(old, settings)]:
+            _rehearse(own, place, allow)
         old.copy_to(folder)
     if "paper" not in stored:
         return execute(settings, folder, True, allow)
     with folder.locked():
         return _run_experiment(stored["paper"], studies, folder, figures, allow)
+
+
+def _rehearse(settings: Settings, folder: RunFolder | None, allow: Allowed) -> None:
+    """Build one run, and restore it from `folder`, so that what will be refused is refused before any writing."""
+    with closing_plants(make_runs(dataclasses.replace(settings, num_runs=1), folder, allow)) as runs:
+        if folder:
+            restore(settings, runs, folder)
 
 
 def _stored_settings(folder: RunFolder, changes: dict[str, Any]) -> Settings:
@@ -130,7 +136,7 @@ def _start_experiment(config: DictConfig, overrides: list[str], folder: RunFolde
         for name, (agent, *own) in experiment["studies"].items()
     }
     for settings in studies.values():
-        close_plants(make_runs(dataclasses.replace(settings, num_runs=1), None))  # a bad value fails before any work
+        _rehearse(settings, None, None)
     own = {"paper": experiment["paper"], "studies": list(studies), "figures": config.figures}
     configs = {folder.study(name): vars(settings) for name, settings in studies.items()} | {folder: own}
     with folder.locked():

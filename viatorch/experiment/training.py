@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any
 
@@ -70,9 +70,13 @@ def _require_memory(first: Run) -> None:
         )
 
 
-def close_plants(runs: list[Run]) -> None:
-    for run in runs:
-        run.worker.call(run.plant.close)
+@contextlib.contextmanager
+def closing_plants(runs: list[Run]) -> Iterator[list[Run]]:
+    try:
+        yield runs
+    finally:
+        for run in runs:
+            run.worker.call(run.plant.close)
 
 
 @plain_torch()
@@ -90,16 +94,20 @@ def open_folder(
     """Nothing is written until the runs have been restored and compiled."""
     if not resume:
         folder.require_unused()
-    for run in runs:
-        if resume and folder.checkpoint(run.seed).exists():
-            run.restore(checkpoint.read(folder.checkpoint(run.seed)))
-    if (done := max(run.progress for run in runs)) > settings.length:
-        raise ConfigError(f"{settings.unit} should be at least the {done:,} already done")
+    restore(settings, runs, folder)
     on_worker(compile)
     folder.write_config(vars(settings))
     if folder.summary.exists() and not all(run.finished for run in runs):
         folder.summary.replace(folder.path / "previous_summary.json")  # it will not describe the checkpoints
     return Board(folder.tensorboard, settings, runs)
+
+
+def restore(settings: Settings, runs: list[Run], folder: RunFolder) -> None:
+    for run in runs:
+        if folder.checkpoint(run.seed).exists():
+            run.restore(checkpoint.read(folder.checkpoint(run.seed)))
+    if (done := max(run.progress for run in runs)) > settings.length:
+        raise ConfigError(f"{settings.unit} should be at least the {done:,} already done")
 
 
 def close_folder(settings: Settings, runs: list[Run], folder: RunFolder, board: Board) -> dict[str, Any]:
