@@ -62,6 +62,9 @@ def test_a_sweep_returns_scores_survives_a_bad_job_and_can_be_compared(tmp_path,
     compare.main([str(tmp_path / "sweep"), "--plot", str(tmp_path / "plot.png")])
     assert re.findall(r"kimura agent.critic.lr=(\S+)", capsys.readouterr().out) == ["0.1", "0.5"]
     assert (tmp_path / "plot.png").exists()
+    run_in(tmp_path / "other", "kimura", "env=pendulum", "steps=200", "num_runs=1", "checks=false")
+    output = command("compare", "alone", "other", cwd=tmp_path)[1]
+    assert re.findall(r"\| kimura (.*?) +\|", output) == ["KimuraCartPole", "Pendulum-v1"]
     with pytest.raises(FolderError, match="no finished run"):
         compare.main([str(tmp_path / "nothing")])
 

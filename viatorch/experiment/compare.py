@@ -48,13 +48,15 @@ def _finished_runs(path: Path) -> list[Path]:
 
 
 def _differences(configs: list[dict[str, Any]]) -> list[list[str]]:
-    """For each config, the settings in which it differs from another of the same agent."""
+    """For each config, the settings in which it differs from another of the same agent and plant.
+
+    Most of a recipe follows from its plant, so plants that differ are only named.
+    """
     flat = [flatten(config) for config in configs]
-    return [
-        [
-            f"{key}={value}"
-            for key, value in mine.items()
-            if any(other["agent_name"] == mine["agent_name"] and other.get(key) != value for other in flat)
-        ]
-        for mine in flat
-    ]
+    plants = [str(f.get("env.id") or f.get("env.object") or f.get("env._target_")).split(".")[-1] for f in flat]
+    kinds, words = [(f["agent_name"], plant) for f, plant in zip(flat, plants, strict=True)], []
+    for mine, kind in zip(flat, kinds, strict=True):
+        peers = [other for other, its in zip(flat, kinds, strict=True) if its == kind]
+        changed = [f"{key}={value}" for key, value in mine.items() if any(other.get(key) != value for other in peers)]
+        words.append([kind[1], *changed] if len({*plants}) > 1 else changed)
+    return words
