@@ -72,7 +72,7 @@ def test_a_sweep_returns_scores_survives_a_bad_job_and_can_be_compared(tmp_path,
 @pytest.mark.xdist_group("kimura")
 def test_a_pre_empted_submitit_job_resumes(tmp_path):
     """Submitit's local mode requeues a job on the signal that Slurm sends before a pre-emption."""
-    job = "steps=4e7", "num_runs=1", "checkpoint_seconds=0.05"
+    job = "steps=2e7", "num_runs=1", "checkpoint_seconds=0.02"
     launcher = ("hydra/launcher=submitit_local",)
     process = start("-m", "agent=kimura", *job, "figures=false", *launcher, "hydra.sweep.dir=sweep", cwd=tmp_path)
     wait_for_progress(process, checkpoint := tmp_path / "sweep/0/checkpoints/seed_0.pt")

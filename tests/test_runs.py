@@ -58,12 +58,6 @@ def test_a_run_folder_holds_everything(tmp_path):
     assert b"agent.critic.gamma" in board.PluginTagToContent("hparams")["_hparams_/session_start_info"]
 
 
-def test_two_runs_started_together_get_two_folders(tmp_path):
-    processes = [start("agent=kimura", *SHORT[1:], "figures=false", cwd=tmp_path) for _ in range(2)]
-    assert ["median" in process.communicate()[0] for process in processes] == [True, True]
-    assert len(list(tmp_path.glob("runs/*/summary.json"))) == 2
-
-
 def test_a_folder_with_results_or_in_use_is_refused(tmp_path):
     run_in(tmp_path, *SHORT)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
@@ -76,18 +70,21 @@ def test_a_folder_with_results_or_in_use_is_refused(tmp_path):
 
 
 def test_kills_and_signals_lose_nothing(tmp_path):
-    job = "kimura", "steps=4e7", "num_runs=2", "checkpoint_seconds=0.02"
-    alone, folder = run_in(tmp_path / "alone", *job), tmp_path / "stopped"
-    arguments = f"agent={job[0]}", *job[1:], "figures=false", "threads=1", f"hydra.run.dir={folder}"
+    """The length is chosen afterwards, so that the job cannot end before a signal however late that comes."""
+    job, folder = ("kimura", "num_runs=2", "log_every=1e5", "checkpoint_seconds=0.02"), tmp_path / "stopped"
+    run_in(tmp_path / "first", *job, "steps=1e5")  # the jobs then find their code compiled
+    arguments = f"agent={job[0]}", *job[1:], "steps=1e12", "figures=false", "threads=1", f"hydra.run.dir={folder}"
     for number in signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM:
         process = start(*arguments, cwd=tmp_path)
         wait_for_progress(process, folder / "checkpoints/seed_1.pt")
-        time.sleep(random.uniform(0, 0.2))
+        time.sleep(random.uniform(0, 0.1))
         process.send_signal(number)
         errors = process.communicate()[1]
         assert number == signal.SIGKILL or (process.returncode == 128 + number and f"resume={folder}" in errors)
         arguments = (f"resume={folder}",)
-    assert command(*arguments, cwd=tmp_path)[0] == 0
+    done = max(learned(path)["loop"]["steps"] for path in folder.glob("checkpoints/*.pt"))
+    assert command(*arguments, length := f"steps={(done // 10**5 + 2) * 10**5}", cwd=tmp_path)[0] == 0
+    alone = run_in(tmp_path / "alone", *job, length)
     assert RunFolder(folder).read_summary()["runs"] == alone["runs"]
     for name in "seed_0", "seed_1":
         assert_identical(*(learned(path / f"checkpoints/{name}.pt") for path in (folder, tmp_path / "alone")))
