@@ -36,10 +36,8 @@ class Board:
                     old.touch()  # TensorBoard's Python loader never gets past a file that has gone
             # It also takes only a second start for a restart, at which it forgets what it had read.
             self._append(name, [Event(wall_time=time.time(), file_version="brain.Event:2"), restart, restart])
-        self._append(
-            "mean",
-            [_event(0, hparams.hparams_pb(flatten(vars(settings)), trial_id="/".join(path.resolve().parts[-3:-1])))],
-        )
+        row = hparams.hparams_pb(flatten(vars(settings)), trial_id="/".join(path.resolve().parts[-3:-1]))
+        self._append("mean", [_event(0, row)])
         self.update(runs)
 
     def update(self, runs: list[Run]) -> None:
@@ -51,21 +49,8 @@ class Board:
     def add_image(self, picture: Path, step: int) -> None:
         width, height = Image.open(picture).size
         image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=picture.read_bytes())
-        self._append(
-            "mean",
-            [
-                _event(
-                    step,
-                    Summary(
-                        value=[
-                            Summary.Value(
-                                tag=f"4_figures/{picture.stem}{picture.suffix.replace('.png', '')}", image=image
-                            )
-                        ]
-                    ),
-                )
-            ],
-        )
+        value = Summary.Value(tag=f"4_figures/{picture.name.removesuffix('.png')}", image=image)
+        self._append("mean", [_event(step, Summary(value=[value]))])
 
     def _write_curves(self, name: str, runs: list[Run]) -> None:
         """The mean of `runs` at each new step that all of them have reached."""

@@ -64,12 +64,8 @@ def plot_band(axes: Axes, histories: list[History], curve: str, label: str, agai
     marks = sorted(set.intersection(*(set(np.compress(np.isfinite(h[curve]), h["at"])) for h in histories)))
     x, y = (np.array([np.array(h[name])[np.isin(h["at"], marks)] for h in histories]) for name in (against, curve))
     draws = np.random.default_rng(0).multinomial(len(y), [1 / len(y)] * len(y), 1000)
-    (line,) = axes.plot(
-        x.mean(0),
-        y.mean(0),
-        ".-" if len(marks) < 20 else "-",
-        label=re.sub("^_", " _", printable(label)).replace("$", r"\$"),
-    )
+    label = re.sub("^_", " _", printable(label)).replace("$", r"\$")
+    (line,) = axes.plot(x.mean(0), y.mean(0), ".-" if len(marks) < 20 else "-", label=label)
     low, high = np.percentile(np.einsum("dr,rt->dt", draws, y) / len(y), [2.5, 97.5], 0)
     axes.fill_between(x.mean(0), low, high, color=line.get_color(), alpha=0.2, linewidth=0)
 
@@ -81,11 +77,8 @@ def learning_curves(histories: list[History], settings: Settings, plant: Plant) 
     if settings.checks:
         plot_band(mean, histories, "score", "without noise")
     mean.legend(frameon=False)
-    mean.set(
-        title=f"Mean of {len(histories)} runs, 95% band" if histories[1:] else "One run",
-        xlabel=settings.unit,
-        ylabel=plant.score_label,
-    )
+    title = f"Mean of {len(histories)} runs, 95% band" if histories[1:] else "One run"
+    mean.set(title=title, xlabel=settings.unit, ylabel=plant.score_label)
     for history in histories:
         known = np.isfinite(history["training_score"])
         single.plot(*np.compress(known, [history["at"], history["training_score"]], 1), linewidth=0.8)

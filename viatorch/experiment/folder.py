@@ -46,28 +46,24 @@ class RunFolder:
                 raise FolderError(f"{path} is a link, and nothing is written through one: resume in a copy")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with contextlib.closing(self._lock()):
+            with self._lock():
                 yield
         except OSError as error:
             raise FolderError(f"could not write in {self.path}: {error.strerror or error}") from error
 
-    def _lock(self) -> contextlib.ExitStack:
+    def _lock(self) -> contextlib.AbstractContextManager[Any]:
         """Without `flock`, the holder keeps touching a file, and one that stays untouched is a dead job's."""
-        held, lock = (
-            contextlib.ExitStack(),
-            filelock.FileLock(self.path / ".lock", fallback_to_soft=False, thread_local=False),
-        )
+        lock = filelock.FileLock(self.path / ".lock", fallback_to_soft=False, thread_local=False)
         lease = filelock.SoftFileLease(self.path / ".lease", lease_duration=LEASE_SECONDS, thread_local=False)
         try:
             try:
-                held.enter_context(lock.acquire(0))
+                return lock.acquire(0)
             except OSError as error:
                 if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                     raise
-                held.enter_context(lease.acquire(1.2 * LEASE_SECONDS))
+                return lease.acquire(1.2 * LEASE_SECONDS)
         except filelock.Timeout:
             raise FolderError(f"{self.path} is in use by another process") from None
-        return held
 
     def copy_to(self, new: "RunFolder") -> None:
         """All that a run needs to go on. Its config comes last, so a copy that is cut short is no run."""
