@@ -76,11 +76,12 @@ class Run(RunState):
                 self._save_if_due()
         except BaseException as error:
             self.error = error
-            with contextlib.suppress(FolderError, FloatingPointError, OSError):
+            with contextlib.suppress(FolderError, OSError):
                 self._rescue_best()
-                if isinstance(error, PlantError):
-                    self.plant.state.zero_()
-                    self.loop.age = 0
+            if isinstance(error, PlantError):
+                self.plant.state.zero_()
+                self.loop.age = 0
+                with contextlib.suppress(FolderError, FloatingPointError):
                     self.save()
             if not isinstance(cause := self.plant.failure or error, Exception):  # such as Ctrl-C
                 raise cause from None
