@@ -10,6 +10,7 @@ import torch
 from numba.core.errors import NumbaError
 from torch import Tensor
 from torch.autograd.graph import increment_version
+from torch.nn import Module
 
 from viatorch.jit.border import declared
 from viatorch.jit.functions import is_builtin, kernel
@@ -62,7 +63,7 @@ class CompiledRule:
             try:
                 for part in parts:
                     part.reserve()
-                if self._fingerprint() == self.fingerprint:
+                if _fingerprint(parts, self.tables) == self.fingerprint:
                     return self._run(self.view, *args)
                 self._bind()
             finally:
@@ -91,9 +92,9 @@ class CompiledRule:
             increment_version(self.written)
 
     def _bind(self) -> None:
-        self.parts = [part for part in self.module.modules() if _is_compilable(part)]
+        self.parts = [part for part in self.module.modules() if hasattr(type(part), "_key")]
         self.tables = [table for part in self.parts for table in (part._parameters, part._buffers) if table]
-        self.view, self.fingerprint = _view(self.module), self._fingerprint()
+        self.view, self.fingerprint = _view(self.module), _fingerprint(self.parts, self.tables)
         builtin = all(part.is_builtin for part in self.parts)
         self.entry = _entry(self.source, builtin)
         learns = getattr(type(self.module), self.name).learns or not builtin
@@ -104,13 +105,10 @@ class CompiledRule:
             if tensor is not None and not (builtin and name in part._constants)
         ]
 
-    def _fingerprint(self) -> list[Any]:
-        places = [(id(t), t.data_ptr()) for table in self.tables for t in table.values() if t is not None]
-        return places + [part.__dict__.get("_edit") for part in self.parts]
 
-
-def _is_compilable(value: Any) -> bool:
-    return getattr(type(value), "_key", None) in RULES
+def _fingerprint(parts: list[Any], tables: list[dict[str, Any]]) -> list[Any]:
+    places = [(id(t), t.data_ptr()) for table in tables for t in table.values() if t is not None]
+    return places + [part.__dict__.get("_edit") for part in parts]
 
 
 def _shared(tensor: Tensor) -> np.ndarray:
@@ -141,17 +139,20 @@ def _compiled_for(entry: Any, args: tuple[Any, ...]) -> bool:
 
 
 def _view(module: Any) -> View:
-    fields = vars(module) | module._buffers | module._parameters | module._modules
-    module.check_state(fields)
-    values: dict[str, Any] = {}
-    for name, value in sorted(({name: getattr(module, name) for name in module._numbers} | fields).items()):
-        if _is_compilable(value):
-            values[name] = _view(value)
-        elif isinstance(value, Tensor):
-            values[name] = _shared(value)
-        elif isinstance(value, NUMBER) and name != "training":
-            values[name] = value.item() if isinstance(value, np.generic) else value
-    return View(module._key, values, module._scalars)
+    """When one network grows, the views of the other modules stay as they are."""
+    members = vars(module) | module._modules
+    parts = {name: _view(part) for name, part in members.items() if isinstance(part, Module) and hasattr(part, "_key")}
+    stamp = _fingerprint([module], [module._parameters, module._buffers]) + [*parts.values()]
+    kept = module.__dict__.setdefault("_compiled", {})
+    if kept.get("_stamp") != stamp:
+        fields = {name: getattr(module, name) for name in module._numbers} | vars(module) | module._buffers
+        module.check_state(fields := fields | module._parameters)
+        values: dict[str, Any] = {name: _shared(value) for name, value in fields.items() if isinstance(value, Tensor)}
+        for name, value in fields.items():
+            if isinstance(value, NUMBER) and name != "training":
+                values[name] = value.item() if isinstance(value, np.generic) else value
+        kept.update(_stamp=stamp, _view=View(module._key, dict(sorted((values | parts).items())), module._scalars))
+    return kept["_view"]
 
 
 def _root_cause(error: Exception) -> str:

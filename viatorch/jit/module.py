@@ -53,6 +53,8 @@ def rule(method: Any = None, *, learns: bool = True, inlined: bool = True) -> An
     if method is None:
         return functools.partial(rule, learns=learns, inlined=inlined)
 
+    without_grad = torch.no_grad()(method)  # which a rule inside another can do without, and so save time
+
     @functools.wraps(method)
     def eager(self: Compilable, *args: Any, **kwargs: Any) -> Any:
         values, free = list(args), dict[str, int]()
@@ -62,9 +64,9 @@ def rule(method: Any = None, *, learns: bool = True, inlined: bool = True) -> An
                 if argument.kind is Tensor and not isinstance(value, Tensor):
                     given[key] = value = torch.as_tensor(argument.as_array(value))  # type: ignore[index]
                 argument.check(self, value, free)
-        with torch.no_grad(), self._lock:
+        with self._lock:
             self._refresh()
-            return method(self, *values, **kwargs)
+            return (without_grad if torch.is_grad_enabled() else method)(self, *values, **kwargs)
 
     eager.__dict__.update(source=inline(method, inlined), learns=learns)
     return eager

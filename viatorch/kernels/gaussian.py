@@ -310,5 +310,5 @@ def neighbourly_order(points: np.ndarray) -> np.ndarray:
         group = np.repeat(np.arange(len(starts)), sizes)
         order = order[np.lexsort((sorted_points[widths.argmax(0)[group], np.arange(len(order))], group))]
         halves = (sizes + BLOCK - 1) // BLOCK // 2 * BLOCK
-        starts = np.union1d(starts, starts + halves)
+        starts = np.sort(np.concatenate([starts, (starts + halves)[halves > 0]]))
     return order

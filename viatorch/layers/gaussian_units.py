@@ -84,17 +84,17 @@ class GaussianUnits(Compilable):
         weight: Any = self._parameters["weight"]
         if index is None or not index.holds(*units) or weight.shape != (self.out_features, index.capacity):
             self.check_state(self._buffers | self._parameters)
-            with torch.inference_mode(False), torch.device("cpu"):
+            with torch.inference_mode(False):
                 self.__dict__.update(index=UnitIndex(self.cutoff, *units), _edit=object())
 
     def reserve(self, units: int | None = None) -> None:
         """Make room for this many more units. By default, grow by an eighth if the network is full."""
         with self._lock:
-            self._refresh()
-            size = self.index.count()
-            if size + (units or 1) > self.index.capacity:
+            centres, _, _, count = self._units()
+            if (size := count.item()) + (units or 1) > centres.shape[1]:
+                self.check_state(self._buffers | self._parameters)
                 self._resize(math.ceil((size + (units or max(size // 8, 4 * BLOCK))) / BLOCK) * BLOCK)
-                self._refresh()
+            self._refresh()
 
     def sort_units(self) -> Tensor:
         """Reorder the units so that neighbours share blocks, and rules can skip most of them. Returns the order.

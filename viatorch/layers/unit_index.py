@@ -66,7 +66,9 @@ class UnitIndex(Compilable):
         self.query, self.gaps = self.boxes.new_zeros(features, 2), self.boxes.new_zeros(len(self.places))
         self.inputs, self.distances = self.boxes.new_full((2, features), math.nan), self.boxes.new_zeros(2)
         self.values, self.blocks = self.boxes.new_zeros(2, capacity), self.size.new_zeros(2, capacity // BLOCK)
-        self.cutoff, self.live, self.latest = cutoff, self.size.new_zeros(2), Scalar(0)
+        self.cutoff, self.live = cutoff, self.size.new_zeros(2)
+        with torch.device("cpu"):
+            self.latest = Scalar(0)
         self.watched: list[Any] = [None, None]
 
     def holds(self, *units: Tensor) -> bool:
@@ -76,9 +78,6 @@ class UnitIndex(Compilable):
             in_place = all(tensor.is_cpu and tensor.is_contiguous() for tensor in units)
             self.watched[:] = layout if in_place else None, [as_array(tensor).data for tensor in units]
         return self.bytes == self.watched[1]
-
-    def count(self) -> int:
-        return self.batched.size.item()
 
     def order(self) -> Tensor:
         """An order of the units in which neighbours share blocks."""
