@@ -303,12 +303,13 @@ def neighbourly_order(points: np.ndarray) -> np.ndarray:
     """
     order = np.arange(points.shape[1])
     points = points * points.var(1, keepdims=True) if len(order) else points
-    starts = np.array([0])
+    starts, small = np.array([0]), np.min_scalar_type(len(order))  # NumPy sorts short integers in linear time
+    ranks = np.array([np.unique(feature, return_inverse=True)[1] for feature in points], small)
     while len(order) and (sizes := np.diff(starts, append=len(order))).max() > BLOCK:
-        sorted_points = points[:, order]
+        sorted_points = points.take(order, 1)
         widths = np.maximum.reduceat(sorted_points, starts, 1) - np.minimum.reduceat(sorted_points, starts, 1)
-        group = np.repeat(np.arange(len(starts)), sizes)
-        order = order[np.lexsort((sorted_points[widths.argmax(0)[group], np.arange(len(order))], group))]
+        group = np.repeat(np.arange(len(starts), dtype=small), sizes)
+        order = order[np.lexsort((ranks[widths.argmax(0).repeat(sizes), order], group))]
         halves = (sizes + BLOCK - 1) // BLOCK // 2 * BLOCK
         starts = np.sort(np.concatenate([starts, (starts + halves)[halves > 0]]))
     return order

@@ -214,9 +214,7 @@ class AGSBF(GaussianUnits):
     @rule
     def add_basis(self, x: Input, change: Annotated[Tensor, "*outputs"], alpha: Finite = 1.0, first: int = 0) -> None:
         """weight += alpha change b(x), for the outputs from `first` on."""
-        rows = self._rows(first, change)
-        for i in range(len(rows)):
-            self.index.add(x, rows[i], alpha * float(change[i]))
+        self.index.add(x, self._rows(first, change), change, alpha)
 
     @rule(learns=False)
     def is_novel(self, x: Input) -> bool:

@@ -106,16 +106,17 @@ class UnitIndex(Compilable):
         return out
 
     @rule
-    def dot(self, x: Tensor, weight: Tensor) -> float:
-        """weight . b(x), for one row."""
+    def add(self, x: Tensor, weight: Tensor, change: Tensor, alpha: float) -> None:
+        """weight += alpha change b(x)"""
         blocks, values = self._sparse(x)
-        return gaussian.sparse_dot(weight, blocks, values)
+        for i in range(len(change)):
+            gaussian.sparse_add_(weight[i], blocks, values, alpha * float(change[i]))
 
     @rule
-    def add(self, x: Tensor, weight: Tensor, step: float) -> None:
-        """weight += step * b(x), for one row."""
+    def mark(self, x: Tensor, trace: Tensor) -> None:
+        """trace += b(x)"""
         blocks, values = self._sparse(x)
-        gaussian.sparse_add_(weight, blocks, values, step)
+        gaussian.sparse_add_(trace, blocks, values, 1.0)
 
     @rule
     def norm(self, x: Tensor) -> float:

@@ -25,7 +25,7 @@ class TracedAGSBF(AGSBF):
     @rule
     def follow(self, x: Input, step: Finite, decay: Finite) -> None:
         """trace += b(x) (eq. 20), weight += step trace (eq. 18), and trace *= decay."""
-        self.index.add(x, self.trace, 1.0)
+        self.index.mark(x, self.trace)
         follow_trace_(self.weight[0], self.trace, step, decay)
 
 
