@@ -229,3 +229,13 @@ def test_upkeep_ahead_leaves_a_whole_episode_free():
     assert not agent.needs_upkeep()
     feed(agent, 1)
     assert agent.needs_upkeep()
+
+
+@pytest.mark.parametrize("prize", [0.0, 5.0])
+def test_a_charge_for_effort_is_no_task_until_something_else_is_found(prize):
+    agent, actions = AutoAgent(KimuraCartPole().spec, **SMALL), np.random.default_rng(0).uniform(-1, 1, 1200)
+    for i, action in enumerate(actions):
+        row = [i, 0, 0, 0, 1, action]
+        agent.memory.add(row, row, -0.1 * action**2 + prize * (i == 701), first=False, terminal=False)
+    agent.learner.scales.update(agent.memory)
+    assert (agent.learner.scales.scatter > 0) == (prize > 0)

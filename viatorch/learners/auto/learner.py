@@ -106,7 +106,12 @@ class SegmentLearner(Compilable):
         steps = np.arange(windows.rewards.shape[1])
         shares = scales.discount() ** steps * (steps < windows.length[:, None])
         reward = ((shares * windows.rewards).sum(1) / shares.sum(1) - scales.baseline) / scales.unit
-        return windows, scales.standard(windows.start), scales.standard(windows.end), reward.astype("f4")
+        return (
+            windows,
+            scales.standard(windows.start),
+            scales.standard(windows.end),
+            reward.astype("f4") * bool(scales.scatter),
+        )
 
     def _dream(self, start: np.ndarray, rng: Generator) -> tuple[list[np.ndarray], np.ndarray]:
         """The actor's segments, with noise, played on the model; and which of them to go on from."""

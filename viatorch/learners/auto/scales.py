@@ -10,6 +10,7 @@ from viatorch.learners.auto.networks import Array, library, like
 
 STRIDE = 0.35  # a pace is the time in which a typical feature moves by this share of its spread
 SLOWEST = 64  # the longest pace, in samples
+PATIENCE = 5000  # paces for which rewards that only charge for the action are ignored
 FORESIGHT = 50  # rewards fade by 1/e in this many paces
 
 
@@ -37,6 +38,14 @@ def jitter(memory: WindowMemory) -> float:
     return float(np.median((pairs < 0).mean(0)[moving])) if moving.any() else 0.0
 
 
+def _is_effort(rewards: np.ndarray, actions: np.ndarray) -> bool:
+    """Whether the rewards so far only charge for the action. A learner that obeyed them would stop looking."""
+    some = slice(None, None, 1 + len(rewards) // 500)
+    terms = np.concatenate([np.ones_like(actions[:, :1]), abs(actions), actions**2], 1, dtype=float)
+    weights = np.linalg.lstsq(terms[some], rewards[some], rcond=None)[0]
+    return bool(abs((terms * weights).sum(1) - rewards).max() < 1e-3 * rewards.std())
+
+
 class Scales(Compilable):
     """Turns an observation and the action that led to it into the state that the other parts take.
 
@@ -59,7 +68,7 @@ class Scales(Compilable):
         self.speed = nn.Buffer(zeros[: self.features] + STRIDE)  # the RMS change a sample
         self.pace = Scalar(1, below=SLOWEST + 1)
         self.baseline, self.unit = Scalar(0.0), Scalar(1.0)
-        self.scatter = Scalar(0.0)  # of single rewards, in units; 0 until two have differed
+        self.scatter = Scalar(0.0)  # of single rewards, in units; 0 until they tell of a task
         self.standing = Scalar(0.0)  # of the mean reward above the worst stretch, in units
         self.limits = nn.Buffer(zeros.new_zeros(2))  # of any value
         self.can_end = Scalar(False)
@@ -103,7 +112,9 @@ class Scales(Compilable):
         means = (totals[span:] - totals[:-span]) / span
         scatter = np.sqrt(rewards.var() + endings.mean() * pace * baseline**2)
         varies = scatter > 1e-6 * abs(baseline)
+        if varies and not zero and size < PATIENCE * pace:
+            varies = not _is_effort(rewards, memory.ends.numpy()[:size, features:])
         unit = max(np.ptp([means.min(), means.max(), *zero]), scatter / 4) if varies else 1.0
         self.baseline, self.unit, self.scatter = baseline, unit, varies * scatter / unit
-        self.limits.numpy()[:] = (np.sort([rewards.min(), rewards.max(), *zero])[[0, -1]] - baseline) / unit
+        self.limits.numpy()[:] = (np.sort([rewards.min(), rewards.max(), *zero])[[0, -1]] - baseline) / unit * varies
         self.standing, self.can_end = varies * max(0, baseline - min([means.min(), *zero])) / unit, bool(zero)
