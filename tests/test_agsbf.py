@@ -400,9 +400,16 @@ def test_a_network_on_the_cpu_ignores_another_default_device(default, monkeypatc
     torch.testing.assert_close(net.state_dict(), twin.state_dict())
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_rows_before_the_limit_stay_learned_and_a_pending_backward_goes_on(device):
-    net, x = grown(3, max_units=9).to(device), torch.arange(40.0, dtype=torch.float64, device=device).view(20, 2)
+@pytest.mark.parametrize("device", [*DEVICES, "by way of a copy"])
+def test_rows_before_the_limit_stay_learned_and_a_pending_backward_goes_on(device, monkeypatch):
+    net = grown(3, max_units=9)
+    if device == "by way of a copy":  # what a GPU does, on the CPU
+        device, on_cpu = "cpu", AGSBF._update_rows
+        monkeypatch.setattr(
+            AGSBF, "_update_rows", lambda n, *job: (AGSBF._update_on_cpu if n is net else on_cpu)(n, *job)
+        )
+    x = torch.arange(40.0, dtype=torch.float64, device=device).view(20, 2)
+    net.to(device)
     (expected,), y = torch.autograd.grad(net(x.requires_grad_()).sum(), x), net(x).sum()
     with pytest.raises(UnitLimitError):
         net.update(x + 50, x[:, 0] * 9)

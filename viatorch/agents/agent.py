@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from viatorch.agents.controller import Controller, Engine
 from viatorch.checks import Finite
-from viatorch.jit import OUT, Compilable, Constant, Scalar, is_vector, rule, wrap_
+from viatorch.jit import OUT, Compilable, Constant, Scalar, is_finite, rule, wrap_
 from viatorch.layers.agsbf import AGSBF
 from viatorch.plants import Outcome, PlantSpec
 
@@ -103,7 +103,7 @@ class Agent(Compilable):
     @rule
     def respond(self, state: State) -> None:
         """One noise-free sample on a state from outside, whose angles need not be wrapped."""
-        if not is_vector(state, len(self.wrapped)):
+        if not is_finite(state):
             raise ValueError("state is not finite")
         self.observe(wrap_(self.wrapped.copy_(state), self.period))
         self.act(self.wrapped, None)

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from viatorch.agents.agent import Agent
 from viatorch.agents.controller import Engine
-from viatorch.jit import Compilable, Scalar, borrowed, is_vector, rule
+from viatorch.jit import Compilable, Scalar, borrowed, is_finite, rule
 from viatorch.plants import Episode, Outcome, Plant, PlantError
 
 NEVER = 2**62
@@ -70,13 +70,13 @@ class Loop(Compilable):
     @rule
     def _act(self, noise: Generator | None) -> bool:
         decided = self.agent.act(self.plant.state, noise)
-        if not is_vector(self.agent.action, len(self.agent.action)):
+        if not is_finite(self.agent.action):
             raise FloatingPointError("learning has diverged: the action is not finite; try a lower learning rate")
         return decided
 
     @rule
     def _observe(self, reward: float) -> None:
-        if not is_vector(self.plant.state, len(self.plant.state)):
+        if not is_finite(self.plant.state):
             raise PlantError("the plant's state is not finite")
         if not math.isfinite(reward):
             raise PlantError("the plant's reward is not finite")

@@ -12,7 +12,7 @@ from viatorch.jit.ops import (
     flat,
     follow_trace_,
     gather,
-    is_vector,
+    is_finite,
     largest,
     normal_,
     sign,

@@ -94,17 +94,16 @@ def normal_(x: Any, rng: Generator) -> Any:
     return x
 
 
-def _is_vector(x: Any, length: int) -> bool:
+def _is_finite(x: Any) -> bool:
     probe = 0.0
     for k in range(len(x)):
         probe += x[k] * 0.0
-    return len(x) == length and probe == 0
+    return probe == 0
 
 
-@operation(_is_vector, **PLAIN)
-def is_vector(x: Tensor, length: int) -> bool:
-    """Whether `x` is `length` finite numbers."""
-    return tuple(x.shape) == (length,) and all(map(math.isfinite, x.tolist()))
+@operation(_is_finite, **PLAIN)
+def is_finite(x: Tensor) -> bool:
+    return all(map(math.isfinite, x.tolist()))
 
 
 def _follow_trace(weight: Any, trace: Any, step: float, decay: float) -> None:
