@@ -1,6 +1,6 @@
 """via_point_auto with its defaults on standard tasks, beside SAC. It needs the extras `mujoco` and `sb3`.
 
-    python benchmarks/via_point_auto.py                     run what is missing (about three hours), and print the table
+    python benchmarks/via_point_auto.py                     run what is missing (about two hours), and print the table
     python benchmarks/via_point_auto.py 'suite/*' 'gym/*'   only these cases
     python benchmarks/via_point_auto.py --seeds 0           only print and draw what is there
 
@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 
 ROOT, FIRST_SEED = Path(__file__).parents[1], 1000
 MEDIANS = "score", "action_change", "interval", "actor_score", "step_ms", "decision_ms", "megabytes"
-DRAWN = {"gym/pendulum": 80, "rate/pendulum": 400, "suite/cartpole-swingup": 400}  # samples of each
+DRAWN = {"suite/cartpole-swingup": 400, "suite/pendulum-swingup": 600, "gym/mountain_car": 80}  # samples of each
 
 
 def run(name: str, seed: int, path: Path) -> None:
