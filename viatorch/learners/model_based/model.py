@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from viatorch.checks import Count, Period, Positive, checked, each_period
-from viatorch.jit import Compilable, clip, inline, kernel
+from viatorch.jit import Compilable, borrowed, clip, inline, kernel
 from viatorch.kernels.quadratic import pair_products
 from viatorch.layers.arguments import read_features
 
@@ -59,7 +59,9 @@ class QuadraticModel(Compilable):
         starts = start.expand(*batch, self.features).reshape(-1, self.features)
         states = start.new_empty(len(starts), samples, self.features)
         flat = actions.reshape(len(starts), samples, self.actions)
-        _roll_out(*_arrays(starts, flat, self.period, self.weight, states), self.inputs)
+        _roll_out(
+            *_arrays(starts, flat, self.period, self.weight, states), np.empty(self.inputs), np.empty(len(self.factor))
+        )
         return states.view(*batch, samples, self.features)
 
     def _read(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -94,9 +96,17 @@ def _expand_rows(states: np.ndarray, actions: np.ndarray, period: np.ndarray, te
 
 @kernel
 def _roll_out(
-    starts: np.ndarray, actions: np.ndarray, period: np.ndarray, weight: np.ndarray, states: np.ndarray, size: int
+    starts: np.ndarray,
+    actions: np.ndarray,
+    period: np.ndarray,
+    weight: np.ndarray,
+    states: np.ndarray,
+    inputs: np.ndarray,
+    terms: np.ndarray,
 ) -> None:
-    inputs, terms = np.empty(size), np.empty(weight.shape[1])
+    """`inputs` and `terms` are scratch."""
+    starts, actions, period, states = borrowed(starts), borrowed(actions), borrowed(period), borrowed(states)
+    weight, inputs, terms = borrowed(weight), borrowed(inputs), borrowed(terms)
     for run in range(len(starts)):
         state = starts[run]
         for t in range(actions.shape[1]):
