@@ -1,9 +1,8 @@
 """The softmax basis of a Gaussian network (Miyamoto et al. 2004, eqs 15-17): torch definitions and their kernels.
 
-Units lie in blocks of `BLOCK`, each with a bounding box. A sparse basis lists the blocks that matter at one input,
-and holds their values side by side. It leaves out each unit whose squared distance is `cutoff` or more beyond the
-nearest unit's, or beyond `NEAR` if that is nearer still. The kernel finds those blocks from their boxes; the torch
-definition lists them all.
+Units lie in blocks of `BLOCK`, each with a bounding box. A `Sparse` basis leaves out each unit whose squared distance
+is `cutoff` or more beyond the nearest unit's, or beyond `NEAR` if that is nearer still. The kernel finds the other
+units' blocks from their boxes; the torch definition lists them all.
 """
 
 import math
@@ -11,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from viatorch.jit.functions import inline, kernel, operation
@@ -24,10 +22,13 @@ from viatorch.kernels.lanes import (
     lanes_up_to,
     least,
     load,
+    scaled,
     store,
     times_power_of_two,
     total,
 )
+
+Sparse = tuple[Tensor, Tensor, float]  # blocks, their activations side by side, and one over the sum of those
 
 BLOCK = WIDTH
 NEAR = 1.05  # with the papers' a_min, a network keeps a unit within this squared distance of its inputs
@@ -38,8 +39,8 @@ POWER_OF_TWO = tuple(np.polyfit(_NODES, 2**_NODES, 9))  # on [-1/2, 1/2]
 
 def squared_distance(x: Tensor, centres: Tensor, radius: Tensor, period: Tensor) -> Tensor:
     """|M (x - c)|^2 of eq. 15: (..., features) against (features, units) gives (..., units)."""
-    scaled = _offsets(x, centres, period) / radius.unsqueeze(-1)
-    return (scaled * scaled).sum(-2).clamp(max=min(FAR, torch.finfo(x.dtype).max / 2))
+    offsets = _offsets(x, centres, period) / radius.unsqueeze(-1)
+    return (offsets * offsets).sum(-2).clamp(max=min(FAR, torch.finfo(x.dtype).max / 2))
 
 
 def _offsets(x: Tensor, centres: Tensor, period: Tensor) -> Tensor:
@@ -66,48 +67,46 @@ def _offset(centre: Any, at: float, period: float) -> Any:
 
 
 @inline
-def _gaussian(excess: Any) -> Any:
-    """exp(-excess / 2) to 1e-13, as a whole power of two times a polynomial."""
+def _exponent(excess: Any) -> Any:
+    """exp(-excess / 2) as a power of two: its whole part, the rest, and the square of that."""
     exponent = excess * (-0.5 / math.log(2))
-    whole, odd, even = round(exponent), full(POWER_OF_TWO[0]), full(POWER_OF_TWO[1])
+    whole = round(exponent)
     part = exponent - whole
+    return whole, part, part * part
+
+
+@inline
+def _power_of_two(whole: Any, part: Any, square: Any) -> Any:
+    """To 1e-13."""
+    odd, even = full(POWER_OF_TWO[0]), full(POWER_OF_TWO[1])
     for k in range(2, len(POWER_OF_TWO), 2):  # two short chains overlap better than one long one
-        odd, even = odd * (part * part) + POWER_OF_TWO[k], even * (part * part) + POWER_OF_TWO[k + 1]
+        odd, even = odd * square + POWER_OF_TWO[k], even * square + POWER_OF_TWO[k + 1]
     return times_power_of_two(odd * part + even, whole)
 
 
 @inline
-def _box_gaps(size: int, query: Any, boxes: Any, gaps: Any) -> float:
-    """Fill `gaps` with the squared distance to each block's box. Returns the least."""
-    count, closest = (size + BLOCK - 1) // BLOCK, full(FAR)
+def _within(reach: float, size: int, query: Any, boxes: Any, blocks: Any) -> tuple[int, float]:
+    """List the blocks whose boxes are within `reach`, squared. Returns how many, and the least of any box."""
+    count, found, closest = (size + BLOCK - 1) // BLOCK, 0, full(FAR)
     for first in range(0, count, WIDTH):
         gap = full(0.0)
         for i in range(len(query)):
             low, high = load(boxes[0, i], first), load(boxes[1, i], first)
             outside = abs(_offset((low + high) * 0.5, query[i, 0], query[i, 1])) - (high - low) * 0.5
-            gap = gap + keep_below(full(0.0), outside, 0.0, outside * outside)
+            outside = keep_below(full(0.0), outside, 0.0, outside)
+            gap = gap + outside * outside
         gap = keep_below(keep_below(gap, gap, FAR, FAR), lane_numbers(), count - first, 2 * FAR)
-        closest = keep_below(gap, gap, closest, closest)
-        store(gaps, first, gap)
-    return least(closest)
+        closest, near = keep_below(gap, gap, closest, closest), lanes_up_to(gap, reach)
+        for lane in range(WIDTH):  # with no branch, which could not be foreseen
+            blocks[np.uintp(found)] = first + lane
+            found += near >> lane & 1
+    return found, least(closest)
 
 
 @inline
-def _within(reach: float, size: int, gaps: Any, blocks: Any) -> int:
-    """List the blocks whose boxes are within `reach`. Returns how many."""
-    found = 0
-    for first in range(0, (size + BLOCK - 1) // BLOCK, WIDTH):
-        lanes = lanes_up_to(load(gaps, first), reach)
-        while lanes:
-            blocks[found] = first + trailing_zeros(lanes)
-            found, lanes = found + 1, lanes & (lanes - 1)
-    return found
-
-
-@inline
-def _distance(block: Any, query: Any) -> Any:
-    """The squared distance to each unit of one block."""
-    distance = full(0.0)
+def _distance(places: Any, blocks: Any, j: int, query: Any) -> Any:
+    """The squared distance to each unit of the block that is listed at `j`."""
+    block, distance = places[np.uintp(blocks[np.uintp(j)])], full(0.0)
     for i in range(len(query)):
         offset = _offset(load(block[i], 0), query[i, 0], query[i, 1])
         distance = distance + offset * offset
@@ -115,97 +114,134 @@ def _distance(block: Any, query: Any) -> Any:
 
 
 def _sparse_basis(x: Any, units: Any, size: int, cutoff: float, index: Any, blocks: Any, basis: Any) -> Any:
-    (_, radius, period), (places, boxes, query, gaps) = units, index
+    (_, radius, period), (places, boxes, query) = units, index
     if size == 0:
-        return 0, FAR
+        return 0, 1.0, FAR
     for i in range(len(x)):
         query[i, 0] = clip(coordinate(float(x[i]), float(radius[i]), float(period[i])), -1e100, 1e100)
         query[i, 1] = float(period[i]) / float(radius[i])
 
     # Guess that a unit is near. If none is, the nearest one found is a better guess, and then the right one.
-    closest = _box_gaps(size, query, boxes, gaps)
-    base = max(closest, NEAR)
-    for _ in range(3):
-        found, nearest, summed = (
-            _within(max(base, closest) * (1 + 1e-9) + cutoff, size, gaps, blocks),
-            full(FAR),
-            full(0.0),
-        )
-        ahead = _distance(places[blocks[0]], query)
-        for j in range(found):  # a block ahead, so that its loads overlap this block's arithmetic
-            distance, ahead = ahead, _distance(places[blocks[min(j + 1, found - 1)]], query)
-            excess, nearest = distance - (base - NEAR), keep_below(distance, distance, nearest, nearest)
-            activation = keep_below(_gaussian(excess), excess, cutoff + NEAR, 0.0)
-            summed = summed + activation
-            store(basis, j * BLOCK, activation)
+    base = closest = NEAR
+    for _ in range(4):
+        guess = max(base, closest)
+        found, closest = _within(guess * (1 + 1e-9) + cutoff, size, query, boxes, blocks)
+        if closest > guess:
+            base = closest
+            continue
+        live, summed, shift, limit = 0, full(0.0), base - NEAR, cutoff + NEAR
+        nearest, ahead = full(FAR), full(math.inf)
+        excess, exponent = ahead, (summed, summed, summed)
+        for j in range(found + 2):  # three blocks are under way, so that no step waits for the one before it
+            activation = keep_below(_power_of_two(*exponent), excess, limit, 0.0)
+            summed, blocks[np.uintp(live)] = summed + activation, blocks[np.uintp(max(j - 2, 0))]
+            store(basis, live * BLOCK, activation)
+            live += lanes_up_to(excess, limit) != 0  # a box within reach may still hold no unit that is
+            excess, nearest = ahead - shift, keep_below(ahead, ahead, nearest, nearest)
+            exponent, ahead = _exponent(excess), _distance(places, blocks, min(j, found - 1), query)
         guess, base = base, max(least(nearest), NEAR)
         if base == guess:
             break
-
-    live, scale = 0, 1 / total(summed)
-    for j in range(found):  # a box within reach may still hold no unit that is
-        activation = load(basis, j * BLOCK)
-        blocks[live] = blocks[j]
-        store(basis, live * BLOCK, activation * scale)
-        live += lanes_up_to(activation, 0.0) != 2**WIDTH - 1
-    return live, least(nearest)
+    return live, 1 / total(summed), least(nearest)
 
 
 @operation(_sparse_basis, forceinline=False, _nrt=False)
 def sparse_basis(
     x: Tensor, units: tuple[Tensor, ...], size: int, cutoff: float, index: Any, blocks: Tensor, basis: Tensor
-) -> tuple[int, float]:
-    """Fill `blocks` and `basis` by eq. 16. Returns the number of blocks, and the nearest unit's squared distance.
+) -> tuple[int, float, float]:
+    """Eq. 16 as `Sparse`. Returns how many `blocks` it filled, the scale, and the nearest unit's squared distance.
 
     `units` is the centres, the radii and the periods, and `index` is what `index_units` made of them, and then
-    scratch for an input and for its distance to each box.
+    scratch for an input. `blocks` has room for all of the index's.
     """
     centres, radius, period = units
     if size == 0:
-        return 0, FAR
+        return 0, 1.0, FAR
     distance = squared_distance(x, centres[:, :size], radius, period)
     nearest, live = float(distance.min()), math.ceil(size / BLOCK)
     kept = distance - max(nearest, NEAR) < cutoff
     blocks[:live] = torch.arange(live)
     basis.zero_()[:size] = torch.softmax(torch.where(kept, -distance / 2, -math.inf), 0)
-    return live, nearest
+    return live, 1.0, nearest
 
 
-def _sparse_dot(weight: Any, blocks: Any, basis: Any) -> float:
-    summed = other = full(0.0)
+@inline
+def _dots(weight: Any, twin: Any, basis: Any) -> tuple[float, float]:
+    """Of two rows at once, since most of the time goes to reading memory. LLVM drops one that is not used."""
+    blocks, activations, scale = basis
+    even = odd = twin_even = twin_odd = full(0.0)
     for j in range(len(blocks)):  # two sums in turn, so that each addition need not wait for the last
-        summed, other = other, summed + load(weight, blocks[j] * BLOCK) * load(basis, j * BLOCK)
-    return total(summed + other)
+        first, values = blocks[j] * BLOCK, scaled(load(activations, j * BLOCK), scale)
+        even, odd = odd, even + load(weight, first) * values
+        twin_even, twin_odd = twin_odd, twin_even + load(twin, first) * values
+    return total(even + odd), total(twin_even + twin_odd)
+
+
+def _sparse_dot(weight: Any, basis: Any, out: Any) -> None:
+    for i in range(0, len(out) - 1, 2):
+        out[i], out[i + 1] = _dots(weight[i], weight[i + 1], basis)
+    if len(out) % 2:
+        out[-1] = _dots(weight[-1], weight[-1], basis)[0]
 
 
 @operation(_sparse_dot, _nrt=False)
-def sparse_dot(weight: Tensor, blocks: Tensor, basis: Tensor) -> float:
-    """Eq. 17 for one output's weights."""
-    return float(torch.dot(weight.view(-1, BLOCK)[blocks].flatten(), basis.to(weight)))
+def sparse_dot(weight: Tensor, basis: Sparse, out: Tensor) -> None:
+    """Eq. 17: out = weight @ basis, where `weight` has one column a unit."""
+    blocks, activations, scale = basis
+    out.copy_(weight.unflatten(1, (-1, BLOCK))[:, blocks].flatten(1) @ activations.to(weight) * scale)
 
 
-def _sparse_add(weight: Any, blocks: Any, basis: Any, step: float) -> None:
+@inline
+def _add_rows(weight: Any, step: float, twin: Any, twin_step: float, basis: Any, both: bool) -> None:
+    blocks, activations, scale = basis
     for j in range(len(blocks) - 1, -1, -1):  # backwards, to leave in the cache what `sparse_dot` reads first
-        first = blocks[j] * BLOCK
-        store(weight, first, load(weight, first) + load(basis, j * BLOCK) * step)
+        first, values = blocks[np.uintp(j)] * BLOCK, scaled(load(activations, j * BLOCK), scale)
+        store(weight, first, load(weight, first) + values * step)
+        if both:
+            store(twin, first, load(twin, first) + values * twin_step)
+
+
+@operation(lambda weight, basis, step: _add_rows(weight, step, weight, step, basis, False), _nrt=False)
+def add_to_row_(weight: Tensor, basis: Sparse, step: float) -> None:
+    """Add `step` times the basis to a vector with one value a unit."""
+    blocks, activations, scale = basis
+    weight.view(-1, BLOCK)[blocks] += step * scale * activations.view(-1, BLOCK).to(weight)
+
+
+def _sparse_add(weight: Any, basis: Any, change: Any, alpha: float) -> None:
+    for i in range(0, len(change) - 1, 2):
+        _add_rows(weight[i], alpha * float(change[i]), weight[i + 1], alpha * float(change[i + 1]), basis, True)
+    if len(change) % 2:
+        add_to_row_(weight[-1], basis, alpha * float(change[-1]))
 
 
 @operation(_sparse_add, _nrt=False)
-def sparse_add_(weight: Tensor, blocks: Tensor, basis: Tensor, step: float) -> None:
-    """Add `step` times the basis to a vector with one value a unit."""
-    weight.view(-1, BLOCK)[blocks] += step * basis.view(-1, BLOCK).to(weight)
+def sparse_add_(weight: Tensor, basis: Sparse, change: Tensor, alpha: float) -> None:
+    """weight += alpha change basis"""
+    for row, step in zip(weight, change.tolist(), strict=True):
+        add_to_row_(row, basis, alpha * step)
+
+
+def _scale(activations: Any, scale: float) -> None:
+    for first in range(0, len(activations), BLOCK):
+        store(activations, first, load(activations, first) * scale)
+
+
+@operation(_scale, _nrt=False)
+def scale_(activations: Tensor, scale: float) -> None:
+    activations.mul_(scale)
 
 
 @inline
 def _exact_basis(x: Any, radius: Any, period: Any, size: int, index: Any, blocks: Any, basis: Any) -> Any:
-    """To rounding: what is left out is below 1e-17. Returns the blocks."""
-    live, _ = sparse_basis(x, (radius, radius, period), size, 78.0, index, blocks, basis)
-    return blocks[:live]
+    """To rounding: what is left out is below 1e-17."""
+    live, scale, _ = sparse_basis(x, (radius, radius, period), size, 78.0, index, blocks, basis)
+    return blocks[:live], basis, scale
 
 
 @inline
 def _scratch(places: Any, boxes: Any) -> Any:
-    index = places, boxes, np.empty((places.shape[1], 2)), np.empty(len(places))
+    index = places, boxes, np.empty((places.shape[1], 2))
     return index, np.empty(len(places), np.int64), np.empty(len(places) * BLOCK)
 
 
@@ -214,7 +250,7 @@ def dense_basis(x: Any, out: Any, radius: Any, period: Any, size: Any, places: A
     """Eq. 16 for each row of `x`, into a zeroed `out`."""
     index, blocks, basis = _scratch(places, boxes)
     for row in range(len(x)):
-        sparse_add_(out[row], _exact_basis(x[row], radius, period, size[0], index, blocks, basis), basis, 1.0)
+        add_to_row_(out[row], _exact_basis(x[row], radius, period, size[0], index, blocks, basis), 1.0)
 
 
 @kernel
@@ -222,9 +258,7 @@ def outputs(x: Any, weight: Any, out: Any, radius: Any, period: Any, size: Any, 
     """Eq. 17 for each row of `x`."""
     index, blocks, basis = _scratch(places, boxes)
     for row in range(len(x)):
-        near = _exact_basis(x[row], radius, period, size[0], index, blocks, basis)
-        for i in range(len(weight)):
-            out[row, i] = sparse_dot(weight[i], near, basis)
+        sparse_dot(weight, _exact_basis(x[row], radius, period, size[0], index, blocks, basis), out[row])
 
 
 @kernel
@@ -246,16 +280,17 @@ def gradients(
     """
     index, blocks, basis = _scratch(places, boxes)
     for row in range(len(x)):
-        near, mean = _exact_basis(x[row], radius, period, size[0], index, blocks, basis), 0.0
-        for i in range(len(weight)):
-            sparse_add_(to_weight[i], near, basis, grad[row, i])
-            mean += grad[row, i] * sparse_dot(weight[i], near, basis) if len(to_x) else 0.0
+        sparse = _exact_basis(x[row], radius, period, size[0], index, blocks, basis)
+        sparse_add_(to_weight, sparse, grad[row], 1.0)
         if len(to_x):
+            (near, _, scale), mean = sparse, 0.0
+            for i in range(len(weight)):
+                mean += grad[row, i] * _dots(weight[i], weight[i], sparse)[0]
             for j in range(len(near)):
                 pull = full(-mean)
                 for i in range(len(weight)):
                     pull = pull + load(weight[i], near[j] * BLOCK) * grad[row, i]
-                store(basis, j * BLOCK, load(basis, j * BLOCK) * pull)
+                store(basis, j * BLOCK, load(basis, j * BLOCK) * scale * pull)
             for i in range(len(radius)):
                 to_x[row, i] = _moment(places, i, near, basis, index[2][i, 0], index[2][i, 1]) / radius[i]
 
@@ -289,11 +324,14 @@ def index_units(units: list[np.ndarray], size: int) -> tuple[np.ndarray, np.ndar
     turns = np.floor(centres[:size] / np.where(period > 0, period, math.inf) + 0.5)
     flat = np.full((math.ceil(len(centres) / BLOCK / WIDTH) * WIDTH * BLOCK, len(radius)), math.nan)
     flat[:size] = (centres[:size] - turns * period) / radius
-    places = flat.reshape(-1, BLOCK, len(radius)).transpose(0, 2, 1).copy()
-    boxes = np.ascontiguousarray(
-        [np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T]
-    )
-    return places, boxes
+    places = flat.reshape(-1, BLOCK, len(radius)).transpose(0, 2, 1)
+    corners = np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T
+    return _aligned(places), _aligned(np.array(corners))
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A copy that starts a cache line, as torch's memory does and NumPy's need not."""
+    return torch.from_numpy(array).clone(memory_format=torch.contiguous_format).numpy()
 
 
 def neighbourly_order(points: np.ndarray) -> np.ndarray:

@@ -89,6 +89,10 @@ def _times_power_of_two(builder: Any, vector: Any, whole: Any) -> Any:
     )
 
 
+def scaled(vector: Any, factor: Any) -> Any:
+    """vector * factor, rounded as if it had been stored: it is never fused with an addition."""
+
+
 def total(vector: Any) -> Any:
     """The sum of the lanes."""
 
@@ -101,6 +105,7 @@ _FUSE = ("contract",)
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
 _define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_define(scaled, lambda builder, a, b: builder.fmul(a, b, flags=("nsz",)))  # with no flags, Numba would add its own
 _define(abs, lambda builder, a: _llvm(builder, "fabs", _VECTOR, a))
 _define(round, lambda builder, a: _llvm(builder, "rint", _VECTOR, a))
 _define(keep_below, lambda builder, a, key, limit, b: builder.select(builder.fcmp_ordered("<", key, limit), a, b))

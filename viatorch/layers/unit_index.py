@@ -63,10 +63,10 @@ class UnitIndex(Compilable):
         self.centres, self.radius, self.period, self.size, self.places, self.boxes = map(torch.from_numpy, self.batched)
         features, capacity = self.centres.shape
         self.capacity = capacity
-        self.query, self.gaps = self.boxes.new_zeros(features, 2), self.boxes.new_zeros(len(self.places))
+        self.query = self.boxes.new_zeros(features, 2)
         self.inputs, self.distances = self.boxes.new_full((2, features), math.nan), self.boxes.new_zeros(2)
-        self.values, self.blocks = self.boxes.new_zeros(2, capacity), self.size.new_zeros(2, capacity // BLOCK)
-        self.cutoff, self.live = cutoff, self.size.new_zeros(2)
+        self.values, self.blocks = self.boxes.new_zeros(2, capacity), self.size.new_zeros(2, len(self.places))
+        self.cutoff, self.live, self.scales = cutoff, self.size.new_zeros(2), self.boxes.new_ones(2)
         with torch.device("cpu"):
             self.latest = Scalar(0)
         self.watched: list[Any] = [None, None]
@@ -100,35 +100,33 @@ class UnitIndex(Compilable):
     @rule
     def blend(self, x: Tensor, weight: Tensor, out: Tensor) -> Tensor:
         """out = weight @ b(x)"""
-        blocks, values = self._sparse(x)
-        for i in range(len(out)):
-            out[i] = gaussian.sparse_dot(weight[i], blocks, values)
+        gaussian.sparse_dot(weight, self._sparse(x), out)
         return out
 
     @rule
     def add(self, x: Tensor, weight: Tensor, change: Tensor, alpha: float) -> None:
         """weight += alpha change b(x)"""
-        blocks, values = self._sparse(x)
-        for i in range(len(change)):
-            gaussian.sparse_add_(weight[i], blocks, values, alpha * float(change[i]))
+        gaussian.sparse_add_(weight, self._sparse(x), change, alpha)
 
     @rule
     def mark(self, x: Tensor, trace: Tensor) -> None:
         """trace += b(x)"""
-        blocks, values = self._sparse(x)
-        gaussian.sparse_add_(trace, blocks, values, 1.0)
+        gaussian.add_to_row_(trace, self._sparse(x), 1.0)
 
     @rule
     def norm(self, x: Tensor) -> float:
         """b(x) . b(x)"""
-        _, values = self._sparse(x)
+        _, values, scale = self._sparse(x)
+        if scale != 1:
+            gaussian.scale_(values, scale)
+            self.scales[self.latest] = 1.0
         return float(torch.dot(values, values))
 
     @rule
-    def _sparse(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _sparse(self, x: Tensor) -> gaussian.Sparse:
         slot = self._slot(x)
         live = int(self.live[slot])
-        return self.blocks[slot][:live], self.values[slot][: live * BLOCK]
+        return self.blocks[slot][:live], self.values[slot][: live * BLOCK], float(self.scales[slot])
 
     @rule
     def _slot(self, x: Tensor) -> int:
@@ -141,7 +139,7 @@ class UnitIndex(Compilable):
     @rule(inlined=False)
     def _fill(self, slot: int, x: Tensor) -> None:
         x, size = self.inputs[slot].copy_(x), int(self.size[0])
-        self.live[slot], self.distances[slot] = gaussian.sparse_basis(
+        self.live[slot], self.scales[slot], self.distances[slot] = gaussian.sparse_basis(
             x, self._units(), size, self.cutoff, self._tree(), self.blocks[slot], self.values[slot]
         )
 
@@ -151,7 +149,7 @@ class UnitIndex(Compilable):
 
     @rule
     def _tree(self) -> Any:
-        return self.places, self.boxes, self.query, self.gaps
+        return self.places, self.boxes, self.query
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
