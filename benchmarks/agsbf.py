@@ -47,13 +47,23 @@ def plain_update(centres: torch.Tensor, weight: torch.Tensor, radius: float, x: 
             weight.addr_(basis, error, alpha=0.3)
 
 
+def update_each(net: AGSBF, x: torch.Tensor, y: torch.Tensor) -> None:
+    for point, target in zip(x, y, strict=True):
+        net.update(point, target)
+
+
 def layer_rows(units: int, features: int) -> Iterator[Row]:
     net, (x, y) = grown(units, features), samples(50_000, features)
     size, name = net.num_units, f"AGSBF, {net.num_units:,} units in {features}-D:"
     start = net.centres[:, :size].T.contiguous(), net.weight.detach()[:, :size].T.clone(), RADII[units, features]
     plain = seconds(lambda: plain_update(*start, x[:300], y[:300])) / 300
     yield f"{name} `update`, a row of 50,000", seconds(lambda: net.update(x, y)) / len(x), "an eager loop", plain
-    yield f"{name} `update`, one sample", seconds(lambda: net.update(x[0], y[0])), "an eager loop", plain
+    yield (
+        f"{name} `update`, one sample",
+        seconds(lambda: update_each(net, x[:300], y[:300])) / 300,
+        "an eager loop",
+        plain,
+    )
     for batch in x[:1], x[:1000]:
         with torch.no_grad():
             ours, theirs = (seconds(lambda f=f, batch=batch: f(net, batch)) for f in (AGSBF.__call__, plain_forward))

@@ -153,6 +153,28 @@ def test_gradients_to_second_order_also_at_a_centre():
     torch.testing.assert_close(torch.func.jacrev(net)(x), torch.autograd.functional.jacobian(net, x))
 
 
+def test_the_gradient_in_the_weights_is_the_basis_whether_or_not_that_is_kept():
+    net = grown(40, outputs=2)
+    for rows in 5, 9000:
+        x, grad = (torch.rand(rows, 2, dtype=torch.float64) * 60 for _ in range(2))
+        (found,) = torch.autograd.grad(net(x), net.weight, grad)
+        torch.testing.assert_close(found[:, :40], grad.T @ torch.vmap(net.basis)(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_samples_teach_the_same_one_at_a_time_in_any_form(dtype):
+    x = torch.rand(2, 200, dtype=dtype, generator=torch.Generator().manual_seed(0)).T
+    nets = [AGSBF(2, radius=0.02, dtype=dtype) for _ in range(4)]
+    nets[0].update(x, x[:, :1])
+    for net, form in zip(nets[1:], (torch.Tensor.detach, torch.Tensor.numpy, torch.Tensor.tolist), strict=True):
+        for row in x:
+            net.update(form(row), form(row[:1]))
+        torch.testing.assert_close(net.state_dict(), nets[0].state_dict(), atol=0, rtol=0)
+    with pytest.raises(ValueError, match="lr should be between"):
+        nets[0].update(x[0], x[0, :1], lr=3)
+    assert nets[0].num_units > 64
+
+
 def test_an_update_between_forward_and_backward_does_not_change_the_gradient():
     net, x = grown(3), torch.tensor([1.0, 1.0], dtype=torch.float64, requires_grad=True)
     (expected,) = torch.autograd.grad(net(x).sum(), x)
@@ -273,6 +295,10 @@ def test_the_limit_on_units_is_a_clear_error():
         ([[9.0, 9.0]], [1.0, 2.0], "target should have shape"),
         (torch.ones(2), 1.0, "x is torch.float32"),
         ([9.0, 9.0], torch.ones(1), "target is torch.float32"),
+        (np.array([9.0, math.nan]), np.ones(1), r"x is not finite at index \[1\]"),
+        (torch.ones(2).double(), torch.ones(1).double() / 0, "target is not finite"),
+        (np.ones(1), np.ones(2), "x should have shape"),
+        (torch.ones(2), np.ones(1), "x is torch.float32"),
     ],
 )
 def test_a_bad_sample_is_named_and_changes_nothing(x, target, message):

@@ -100,7 +100,7 @@ def test_autograd_is_told_of_every_tensor_that_a_rule_changes(modules):
             if name != "record":
                 twin = copy.deepcopy(module)
                 tensors = dict(twin.named_parameters()) | dict(twin.named_buffers())
-                before, told = {key: t._version for key, t in tensors.items()}, twin.compiled(name).written
+                before, told = {key: t._version for key, t in tensors.items()}, twin.compiled(name).binding.written
                 if name == "finish":
                     twin.collect(1.0)
                 getattr(twin, name)(*good_arguments(twin, source).values())

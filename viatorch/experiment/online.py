@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from viatorch.agents import Agent
-from viatorch.envs.relay import DONE, RESET, STEP, OpenLoop, Relay, Shortcut
+from viatorch.envs.relay import DONE, RESET, STEP, OpenLoop, Relay
 from viatorch.experiment.api import prepare
 from viatorch.experiment.checkpoint import write_atomically
 from viatorch.experiment.curves import History
@@ -24,6 +24,7 @@ from viatorch.experiment.run import Run
 from viatorch.experiment.stopping import holding_signals
 from viatorch.experiment.training import close_folder, on_worker, open_folder
 from viatorch.experiment.workers import Worker, plain_torch
+from viatorch.jit.binding import STALE
 from viatorch.plants.observations import reader
 
 KEYS = ("seed", "engine", "log_every", "checkpoint_seconds", "figures")  # and those of the agent and of the spaces
@@ -140,7 +141,7 @@ class Learner:
         event, outcome = STEP, (reward, bool(terminated), bool(truncated))
         if self._shortcut:
             try:
-                event = self._shortcut(*outcome)
+                event = STEP if (left := self._shortcut.call((STEP, *outcome))) is STALE else left
             except Exception as error:
                 raise self._failed(error) from error
         if event != DONE:
@@ -183,7 +184,8 @@ class Learner:
     def _finish(self, event: int, *outcome: Any) -> None:
         while (event := self._loop.call("tick")(event, *outcome)) != DONE:
             self.agent.upkeep()
-        self._shortcut = Shortcut(self._loop) if self._loop.engine == "compiled" else None
+        compiled = self._loop.engine == "compiled"
+        self._shortcut = self._loop.compiled("tick").binding.shortcut(self.agent) if compiled else None
 
     def _upkeep(self, samples: int) -> None:
         if self.agent.needs_upkeep():

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from viatorch.jit.border import OUT
-from viatorch.jit.bridge import CompileError
+from viatorch.jit.bridge import CompileError, as_array
 from viatorch.jit.functions import inline, kernel, kernels_apply, operation
 from viatorch.jit.module import Compilable, Constant, Scalar, StateError, rule
 from viatorch.jit.ops import (

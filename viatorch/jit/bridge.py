@@ -1,5 +1,6 @@
 """Call a module's rule as machine code, from Python."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 from torch.nn import Module
 
+from viatorch.jit.binding import STALE, Binding, Fingerprint
 from viatorch.jit.border import declared
 from viatorch.jit.functions import is_builtin, kernel
 from viatorch.jit.pipelines import SHORT_LOOPS
@@ -40,7 +42,7 @@ class CompiledRule:
     def __call__(self, *args: Any) -> Any:
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.__call__)(*args)
-        values, free = [_shared(a) if isinstance(a, Tensor) else a for a in args], {}  # type: ignore[var-annotated]
+        values, free = [as_array(a) if isinstance(a, Tensor) else a for a in args], {}  # type: ignore[var-annotated]
         for argument in self.arguments:
             if (i := argument.position) < len(values):
                 if argument.kind is Tensor and type(values[i]) is not np.ndarray:
@@ -56,69 +58,55 @@ class CompiledRule:
 
     def unchecked(self, *args: Any) -> Any:
         """The same, for a caller that has checked its arguments. It takes no tensors."""
-        while True:
-            parts = self.parts
-            for part in parts:
-                part._lock.acquire()
-            try:
-                for part in parts:
-                    part.reserve()
-                if _fingerprint(parts, self.tables) == self.fingerprint:
-                    return self._run(self.view, *args)
-                self._bind()
-            finally:
-                for part in parts:
-                    part._lock.release()
+        while (result := self.binding.call(args)) is STALE:
+            self._bind()
+        return result
 
     def frozen(self) -> Callable[..., Any]:
         """The same with no checks, for a module that nobody else holds and that cannot grow. It takes no tensors."""
-        for part in self.parts:
+        for part in self.binding.parts:
             part._refresh()
-        self._bind()
-        return functools.partial(self.entry, self.view)
+        entry, view = self._bind()
+        return functools.partial(entry, view)
 
-    def _run(self, *args: Any) -> Any:
+    def _run(self, entry: Any, *args: Any) -> Any:
         try:
-            return _owned(self.entry(*args))
+            result = entry(*args)
         except Exception as error:
-            if not isinstance(error, NumbaError) and _compiled_for(self.entry, args):
+            if not isinstance(error, NumbaError) and _compiled_for(entry, args):
                 raise  # the rule's own
             raise CompileError(
                 f"{type(self.module).__name__}.{self.name} does not compile. A rule can use numbers, tensors, other "
                 "@rule methods and @inline functions; it cannot use super(), properties or module(x), or assign to an "
                 f"attribute that is not a Scalar. engine=eager runs it as it is. Numba says: {_root_cause(error)}"
             ) from error
-        finally:
-            increment_version(self.written)
+        return result if result is None or isinstance(result, NUMBER) else _owned(result)
 
-    def _bind(self) -> None:
-        self.parts = [part for part in self.module.modules() if hasattr(type(part), "_key")]
-        self.tables = [table for part in self.parts for table in (part._parameters, part._buffers) if table]
-        self.view, self.fingerprint = _view(self.module), _fingerprint(self.parts, self.tables)
-        builtin = all(part.is_builtin for part in self.parts)
-        self.entry = _entry(self.source, builtin)
+    def _bind(self) -> tuple[Any, View]:
+        parts = [part for part in self.module.modules() if hasattr(type(part), "_key")]
+        builtin = all(part.is_builtin for part in parts)
         learns = getattr(type(self.module), self.name).learns or not builtin
-        self.written = [
-            tensor
-            for part in self.parts
-            for name, tensor in (part._buffers | (part._parameters if learns else {})).items()
-            if tensor is not None and not (builtin and name in part._constants)
-        ]
+        with contextlib.ExitStack() as locks:
+            for part in parts:
+                locks.enter_context(part._lock)
+            written = [
+                tensor
+                for part in parts
+                for name, tensor in (part._buffers | (part._parameters if learns else {})).items()
+                if tensor is not None and not (builtin and name in part._constants)
+            ]
+            code = _entry(self.source, builtin), _view(self.module)
+            self.binding = Binding(functools.partial(self._run, *code), parts, written)
+        return code
 
 
-def _fingerprint(parts: list[Any], tables: list[dict[str, Any]]) -> list[Any]:
-    places = [(id(t), t.data_ptr()) for table in tables for t in table.values() if t is not None]
-    return places + [part.__dict__.get("_edit") for part in parts]
-
-
-def _shared(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor) -> np.ndarray:
+    """Over the memory of a CPU tensor."""
     return (tensor.detach() if tensor.requires_grad else tensor).numpy()
 
 
 def _owned(result: Any) -> Any:
     """An array over a module's memory would not keep that alive, so the caller gets a copy."""
-    if result is None or isinstance(result, NUMBER):
-        return result
     if isinstance(result, np.ndarray):
         return result.copy() if result.base is None and not result.flags.owndata else result
     if isinstance(result, (tuple, list)):
@@ -142,12 +130,12 @@ def _view(module: Any) -> View:
     """When one network grows, the views of the other modules stay as they are."""
     members = vars(module) | module._modules
     parts = {name: _view(part) for name, part in members.items() if isinstance(part, Module) and hasattr(part, "_key")}
-    stamp = _fingerprint([module], [module._parameters, module._buffers]) + [*parts.values()]
+    stamp = Fingerprint([module]).marks + [*parts.values()]
     kept = module.__dict__.setdefault("_compiled", {})
     if kept.get("_stamp") != stamp:
         fields = {name: getattr(module, name) for name in module._numbers} | vars(module) | module._buffers
         module.check_state(fields := fields | module._parameters)
-        values: dict[str, Any] = {name: _shared(value) for name, value in fields.items() if isinstance(value, Tensor)}
+        values: dict[str, Any] = {name: as_array(value) for name, value in fields.items() if isinstance(value, Tensor)}
         for name, value in fields.items():
             if isinstance(value, NUMBER) and name != "training":
                 values[name] = value.item() if isinstance(value, np.generic) else value

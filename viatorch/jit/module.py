@@ -82,11 +82,13 @@ class Compilable(nn.Module):
 
     is_builtin = True  # whether the class is viatorch's own
     growing: tuple[str, ...] = ()  # the tensors that may change their shape
+    _derives = False  # whether it has a `_refresh` or a `reserve` of its own
     _key: str  # names the class to Numba
     _numbers: list[str]  # those that the class itself holds
 
     def __init_subclass__(cls) -> None:
         cls.is_builtin = is_builtin(cls)
+        cls._derives = cls._refresh is not Compilable._refresh or cls.reserve is not Compilable.reserve
         cls._key = f"{cls.__module__}.{cls.__qualname__}"
         cls._key += "" if cls.is_builtin else f"#{next(_serial)}"  # a user may redefine a class under the same name
         members = [(name, member) for name, member in inspect.getmembers(cls) if not hasattr(nn.Module, name)]
@@ -124,12 +126,14 @@ class Compilable(nn.Module):
     def compiled(self, name: str) -> CompiledRule:
         """Rule `name` as machine code. It follows the module through growth, `.to()` and `load_state_dict`."""
         rules = self.__dict__.setdefault("_compiled", {})
-        if name not in rules:
-            rules[name] = CompiledRule(self, name)
-        return rules[name]
+        return rules.get(name) or rules.setdefault(name, CompiledRule(self, name))
 
     def _refresh(self) -> None:
         """Bring what the rules derive from the tensors up to date. It runs before each eager call."""
+
+    def _is_ready(self) -> bool:
+        """A quick way to know that `reserve` would do nothing."""
+        return False
 
     def reserve(self) -> None:
         """`_refresh`, and make room for what rules may add. It runs before each compiled call, which cannot do that."""

@@ -19,15 +19,13 @@ from viatorch.checks import (
     each_period,
     per_item,
 )
-from viatorch.jit import OUT, borrowed, kernels_apply, rule, unpack
+from viatorch.jit import OUT, as_array, borrowed, kernels_apply, rule, unpack
 from viatorch.layers import blend
-from viatorch.layers.arguments import read_features, read_numbers, require_digits
+from viatorch.layers.arguments import plain_row, read_features, read_numbers, require_digits
 from viatorch.layers.gaussian_units import GaussianUnits, Input
 from viatorch.layers.growth import follow_first_rank
-from viatorch.layers.unit_index import as_array
 
 Radius = Positive | list[Positive]
-Inputs = Annotated[Tensor, "*rows", "in_features"]
 Outputs = Annotated[Tensor, "out_features"]
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 
@@ -76,6 +74,10 @@ class AGSBF(GaussianUnits):
         self.unchecked_targets: list[Tensor] = []
         self.scratch = nn.Buffer(radii.new_zeros(out_features), persistent=False)
 
+    @property
+    def sample_size(self) -> int:
+        return self.in_features + self.out_features
+
     def forward(self, x: Any) -> Tensor:
         """Eq. 17. Differentiable; it never grows the network."""
         own, units = vars(self)["_parameters"].get("weight"), self._units()
@@ -92,7 +94,7 @@ class AGSBF(GaussianUnits):
                 if _kernels_apply(rows, units):
                     self._refresh()
                     index = self.index.batched
-                    y = blend.KernelBlend.apply(rows, weight, index) if tracked else index.outputs(rows, weight)
+                    y = blend.tracked(rows, weight, index) if tracked else index.outputs(rows, weight)
                 else:
                     y = blend.blend(rows, weight, units)
         return y if x.ndim == 2 else y.reshape(*x.shape[:-1], self.out_features)
@@ -120,6 +122,14 @@ class AGSBF(GaussianUnits):
             return torch.compiler.disable(self.update)(x, target, lr)
         weight = self._parameters["weight"]
         assert weight is not None
+        sample = plain_row((x, target), (self.in_features, self.out_features), weight.dtype)
+        if sample is not None and 0 <= lr <= 2 and weight.is_cpu:
+            self.compiled("learn_rows").unchecked(sample, float(lr))
+        else:
+            self._check_and_update(x, target, lr, weight)
+        return None
+
+    def _check_and_update(self, x: Any, target: Any, lr: float, weight: Tensor) -> None:
         x = read_features("x", x, self.in_features, weight, self._buffers["radius"])
         exact = None if isinstance(target, Tensor) else read_numbers("target", target, _CPU)
         target, shape = target if exact is None else exact, (*x.shape[:-1], self.out_features)
@@ -134,13 +144,9 @@ class AGSBF(GaussianUnits):
             raise ValueError(f"lr should be between 0 and 2, where LMS is stable, not {lr}")
         if exact is not None and exact.dtype != x.dtype:
             self._require_target_digits(exact.reshape(-1, self.out_features), x.dtype)
-        rows, targets = as_array(x).reshape(-1, self.in_features), as_array(target).reshape(-1, self.out_features)
+        samples = np.concatenate([as_array(x.cpu()), as_array(target.cpu())], -1).reshape(-1, self.sample_size)
         with self._lock:
-            if weight.is_cpu:
-                self._update_rows(rows, targets, float(lr))
-            else:
-                self._update_on_cpu(rows, targets, float(lr))
-        return None
+            (self._update_rows if weight.is_cpu else self._update_on_cpu)(np.ascontiguousarray(samples), float(lr))
 
     def _require_target_digits(self, rows: Tensor, dtype: torch.dtype) -> None:
         """It takes a number of targets to show how much they vary, so those that come singly are gathered first."""
@@ -153,27 +159,27 @@ class AGSBF(GaussianUnits):
         spread = (rows.amax(0) - rows.amin(0)).where(rows.diff(dim=0).any(0), math.inf)
         require_digits("target", rows, dtype, spread.maximum(self.targets[:, 2].sqrt().cpu()))
 
-    def _update_rows(self, x: np.ndarray, target: np.ndarray, lr: float) -> None:
+    def _update_rows(self, samples: np.ndarray, lr: float) -> None:
         """A long job runs on sorted units, and then puts them back in the order of their birth."""
         births, learn_rows = None, self.compiled("learn_rows").unchecked
         try:
-            while len(x):
-                if len(x) > 64 and len(x) * (size := self.num_units) >= WORTH_SORTING:
+            while len(samples):
+                if len(samples) > 64 and len(samples) * (size := self.num_units) >= WORTH_SORTING:
                     self._refresh()
                     self._reorder(order := self.index.order())
                     births = _numbered(births, size)[order]
-                if (done := learn_rows(x, target, lr)) == len(x):
+                if (done := learn_rows(samples, lr)) == len(samples):
                     break
-                x, target = x[done:], target[done:]
+                samples = samples[done:]
         finally:
             if births is not None:
                 self._reorder(_numbered(births, self.num_units).argsort())
 
-    def _update_on_cpu(self, x: np.ndarray, target: np.ndarray, lr: float) -> None:
+    def _update_on_cpu(self, samples: np.ndarray, lr: float) -> None:
         """Rows in order cannot use a GPU. What was learned before an error comes back too."""
         twin = copy.deepcopy(self).cpu()
         try:
-            twin._update_rows(x, target, lr)
+            twin._update_rows(samples, lr)
         finally:
             if twin.capacity != self.capacity:
                 self._resize(twin.capacity)
@@ -181,11 +187,11 @@ class AGSBF(GaussianUnits):
                 getattr(self, name).detach().copy_(getattr(twin, name).detach())
 
     @rule
-    def learn_rows(self, x: Inputs, target: Annotated[Tensor, "*rows", "out_features"], lr: Finite) -> int:
-        """Learn until the end or until the network is full. Returns the number of rows learned."""
-        row, x, target = 0, borrowed(x), borrowed(target)
-        while row < len(x) and not self.is_full():
-            self.learn(x[row], target[row], lr)
+    def learn_rows(self, samples: Annotated[Tensor, "*rows", "sample_size"], lr: Finite) -> int:
+        """Learn from rows of an input and its target, until the network is full. Returns the number learned."""
+        row, samples = 0, borrowed(samples)
+        while row < len(samples) and not self.is_full():
+            self.learn(samples[row][: self.in_features], samples[row][self.in_features :], lr)
             row += 1
         return row
 

@@ -13,6 +13,7 @@ from viatorch.checks import require_finite
 Values = Any  # a tensor, an array, a nested list or a number
 
 _CPU = torch.device("cpu")
+_ARRAY_DTYPES: dict[Any, Any] = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 
 
 class Kind(NamedTuple):
@@ -72,6 +73,20 @@ def read_features(name: str, value: Values, features: int, like: Tensor, scale: 
     if exact is not None and scale is not None:
         require_digits(name, exact, like.dtype, scale)
     return tensor
+
+
+def plain_row(values: tuple[Values, ...], sizes: tuple[int, ...], dtype: torch.dtype) -> np.ndarray | None:
+    """A control loop's vectors, side by side in one row, if `read_features` would neither refuse nor round them."""
+    row, kind = [], _ARRAY_DTYPES.get(dtype)
+    for i, value in enumerate(values):
+        if type(value) is Tensor:
+            fits = value.dtype is dtype and value.is_cpu
+        else:
+            fits = type(value) is np.ndarray and value.dtype is kind
+        if not (fits and value.shape == (sizes[i],)):
+            return None
+        row += value.tolist()
+    return np.array(row, kind, ndmin=2) if kind is not None and math.isfinite(sum(row)) else None
 
 
 def require_digits(name: str, exact: Tensor, dtype: torch.dtype, scale: Tensor) -> None:

@@ -31,8 +31,16 @@ def blend(x: Tensor, weight: Tensor, units: Units) -> Tensor:
         return torch.cat([basis(part, units) @ weight.T for part in chunks(x, units[0])])
 
 
+def tracked(x: Tensor, weight: Tensor, index: Any) -> Tensor:
+    """`blend` by the `UnitIndex` of the units. A small basis is kept for the backward pass, which is then a product."""
+    if x.requires_grad or len(x) * weight.shape[1] > 4 * CHUNK:
+        return KernelBlend.apply(x, weight, index)
+    with torch.autocast("cpu", enabled=False):
+        return index.basis(x) @ weight.T
+
+
 class KernelBlend(torch.autograd.Function):
-    """`blend` and its first derivatives, by the `UnitIndex` of the units. It keeps no (rows, units) matrix."""
+    """`blend` and its first derivatives. It keeps no (rows, units) matrix."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, index: Any) -> Tensor:

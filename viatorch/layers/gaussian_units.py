@@ -11,7 +11,7 @@ from viatorch.jit import Compilable, Constant, StateError, operation, rule
 from viatorch.kernels.gaussian import BLOCK
 from viatorch.layers.arguments import require_digits
 from viatorch.layers.growth import is_data_parallel, mark_resized, resize_
-from viatorch.layers.unit_index import UnitIndex
+from viatorch.layers.unit_index import Mirror, UnitIndex
 
 Input = Annotated[Tensor, "in_features"]
 
@@ -78,20 +78,27 @@ class GaussianUnits(Compilable):
         buffers = vars(self)["_buffers"]
         return buffers["centres"], buffers["radius"], buffers["period"], buffers["size"]
 
+    def _fresh_mirror(self) -> Mirror | None:
+        """That of the index, unless the tensors have been edited."""
+        fields = self.__dict__
+        mirror = fields["index"].mirror if "index" in fields else None
+        return mirror if mirror and mirror.holds(fields["_buffers"], fields["_parameters"]["weight"]) else None
+
     def _refresh(self) -> None:
         """Follow the tensors, however they were edited. The index is derived, so it is not a submodule."""
-        units, index = self._units(), self.__dict__.get("index")
-        weight: Any = self._parameters["weight"]
-        if index is None or not index.holds(*units) or weight.shape != (self.out_features, index.capacity):
+        if not self._fresh_mirror():
             self.check_state(self._buffers | self._parameters)
             with torch.inference_mode(False):
-                self.__dict__.update(index=UnitIndex(self.cutoff, *units), _edit=object())
+                index = UnitIndex(self.cutoff, Mirror(self._buffers, self._parameters["weight"]))
+                self.__dict__.update(index=index, _edit=object())
+
+    def _is_ready(self) -> bool:
+        return (mirror := self._fresh_mirror()) is not None and mirror.size[0] < mirror.capacity
 
     def reserve(self, units: int | None = None) -> None:
         """Make room for this many more units. By default, grow by an eighth if the network is full."""
         with self._lock:
-            centres, _, _, count = self._units()
-            if (size := count.item()) + (units or 1) > centres.shape[1]:
+            if (size := self.num_units) + (units or 1) > self.capacity:
                 self.check_state(self._buffers | self._parameters)
                 self._resize(math.ceil((size + (units or max(size // 8, 4 * BLOCK))) / BLOCK) * BLOCK)
             self._refresh()

@@ -1,15 +1,18 @@
 """The spatial index of a Gaussian network."""
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from viatorch.jit import Compilable, Scalar, equal, rule
+from viatorch.jit import Compilable, Scalar, as_array, equal, rule
 from viatorch.kernels import gaussian
 from viatorch.kernels.gaussian import BLOCK
+
+_units_in = operator.itemgetter("centres", "radius", "period", "size")
 
 
 class Arrays(NamedTuple):
@@ -30,19 +33,47 @@ class Arrays(NamedTuple):
 
     def basis(self, x: Tensor) -> Tensor:
         out = x.new_zeros(len(x), self.centres.shape[1])
-        gaussian.dense_basis(as_array(x), out.numpy(), *self[1:])
+        gaussian.dense_basis(as_array(x.contiguous()), out.numpy(), *self[1:])
         return out
 
     def outputs(self, x: Tensor, weight: Tensor) -> Tensor:
-        rows, weights = as_array(x), as_array(weight)
+        rows, weights = as_array(x.contiguous()), as_array(weight.contiguous())
         out = np.empty((len(rows), len(weights)), rows.dtype)
         gaussian.outputs(rows, weights, out, *self[1:])
         return torch.from_numpy(out)
 
     def gradients(self, x: Tensor, weight: Tensor, grad: Tensor, to_x: bool) -> tuple[Tensor | None, Tensor]:
         by_x, by_weight = x.new_zeros(len(x) * to_x, x.shape[1]), weight.new_zeros(weight.shape, dtype=torch.float64)
-        gaussian.gradients(as_array(x), as_array(weight), as_array(grad), by_x.numpy(), by_weight.numpy(), *self[1:])
+        given = (as_array(tensor.contiguous()) for tensor in (x, weight, grad))
+        gaussian.gradients(*given, by_x.numpy(), by_weight.numpy(), *self[1:])
         return by_x if to_x else None, by_weight.to(weight)
+
+
+class Mirror:
+    """A copy of the units, which can tell whether they still have its values, however they were edited."""
+
+    def __init__(self, buffers: Any, weight: Any) -> None:
+        arrays = [as_array(tensor.cpu()) for tensor in _units_in(buffers)]
+        self.bytes = [*map(bytearray, arrays)]  # which compare with an array as fast as memory is read
+        self.copies = [np.ndarray(a.shape, a.dtype, data) for a, data in zip(arrays, self.bytes, strict=True)]
+        self.size, self.capacity = self.copies[3].data, weight.shape[1]
+        self.shapes = [tensor.shape for tensor in (*_units_in(buffers), weight)]
+        self.layout: Any = None
+
+    def holds(self, buffers: Any, weight: Any) -> bool:
+        """Their memory is watched for as long as it stays. Every call from Python comes here, so it has no loop."""
+        centres, radius, period, size = units = _units_in(buffers)
+        layout = (
+            (centres.data_ptr(), centres.shape, centres.is_contiguous(), centres.dtype, weight.shape),
+            (radius.data_ptr(), radius.nbytes, radius.is_contiguous(), size.data_ptr()),
+            (period.data_ptr(), period.nbytes, period.is_contiguous()),
+        )
+        if layout != self.layout:
+            if [tensor.shape for tensor in (*units, weight)] != self.shapes:
+                return False
+            self.layout = layout if all(tensor.is_cpu and tensor.is_contiguous() for tensor in units) else None
+            self.watched = [as_array(tensor.cpu().contiguous()).data for tensor in units]
+        return self.bytes == self.watched
 
 
 class UnitIndex(Compilable):
@@ -53,31 +84,18 @@ class UnitIndex(Compilable):
     nothing.
     """
 
-    def __init__(self, cutoff: float, *units: Tensor) -> None:
-        """`units` is the centres, the radii, the periods and the count in use."""
+    def __init__(self, cutoff: float, mirror: Mirror) -> None:
         super().__init__()
-        arrays = [*map(as_array, units)]
-        self.bytes = [*map(bytearray, arrays)]  # which compare with an array as fast as memory is read
-        copies = [np.ndarray(a.shape, a.dtype, data) for a, data in zip(arrays, self.bytes, strict=True)]
-        self.batched = Arrays._make([*copies, *gaussian.index_units(copies[:3], int(units[3]))])
+        self.mirror = mirror
+        self.batched = Arrays._make([*mirror.copies, *gaussian.index_units(mirror.copies[:3], mirror.size[0])])
         self.centres, self.radius, self.period, self.size, self.places, self.boxes = map(torch.from_numpy, self.batched)
         features, capacity = self.centres.shape
-        self.capacity = capacity
         self.query = self.boxes.new_zeros(features, 2)
         self.inputs, self.distances = self.boxes.new_full((2, features), math.nan), self.boxes.new_zeros(2)
         self.values, self.blocks = self.boxes.new_zeros(2, capacity), self.size.new_zeros(2, len(self.places))
         self.cutoff, self.live, self.scales = cutoff, self.size.new_zeros(2), self.boxes.new_ones(2)
         with torch.device("cpu"):
             self.latest = Scalar(0)
-        self.watched: list[Any] = [None, None]
-
-    def holds(self, *units: Tensor) -> bool:
-        """Whether it was made from tensors with these values. Their memory is watched for as long as it stays."""
-        layout = [(tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype) for tensor in units]
-        if layout != self.watched[0]:
-            in_place = all(tensor.is_cpu and tensor.is_contiguous() for tensor in units)
-            self.watched[:] = layout if in_place else None, [as_array(tensor).data for tensor in units]
-        return self.bytes == self.watched[1]
 
     def order(self) -> Tensor:
         """An order of the units in which neighbours share blocks."""
@@ -150,9 +168,3 @@ class UnitIndex(Compilable):
     @rule
     def _tree(self) -> Any:
         return self.places, self.boxes, self.query
-
-
-def as_array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(
-        tensor.numpy(force=True) if tensor.requires_grad or not tensor.is_cpu else tensor.numpy()
-    )
