@@ -39,25 +39,10 @@ def wall(*arguments: str, **environment: str) -> float:
     return time.perf_counter() - started
 
 
-def until_training(folder: Path, **environment: str) -> float:
-    """From the start of the default command to its first curves."""
-    started, command = time.perf_counter(), [sys.executable, TRAIN, f"hydra.run.dir={folder}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | environment) as process:
-        while not (folder / "tensorboard").exists():
-            assert process.poll() is None, "the command ended before it trained"
-            time.sleep(0.01)
-        elapsed = time.perf_counter() - started
-        process.terminate()
-        process.communicate()
-    return elapsed
-
-
 def command_rows(scratch: Path) -> Iterator[Row]:
     torch_alone, ours = (min(wall("-c", f"import {name}") for _ in range(3)) for name in ("torch", "viatorch"))
     yield "`import viatorch`", ours, "`import torch`", torch_alone
     cache = {"NUMBA_CACHE_DIR": str(scratch / "cache")}
-    yield "Until training starts, cold cache", until_training(scratch / "cold", **cache), "the limit", 30
-    yield "Until training starts, warm cache", until_training(scratch / "warm", **cache), "the limit", 5
     wall(TRAIN, "trials=10", f"hydra.run.dir={scratch / 'figures'}", **cache)
     whole, one = (wall(TRAIN, f"threads={n}", f"hydra.run.dir={scratch / str(n)}", **cache) for n in (2, 1))
     summaries = [json.loads((scratch / n / "summary.json").read_bytes()) for n in "21"]

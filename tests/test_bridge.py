@@ -179,3 +179,30 @@ def test_the_cache_follows_an_edit_of_the_source_and_survives_damage(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     said = subprocess.check_output([sys.executable, "-B", "-c", code], cwd=tmp_path, env=environment, text=True)
     assert said.splitlines() == ["1 0", "1 1", "2 0", "2 0", "2 1"]
+
+
+def test_our_rules_come_from_the_cache_for_a_users_class_which_itself_does_not(tmp_path):
+    """An error that holds a number is what needs more than LLVM's code."""
+    code = """if 1:
+        import os, numpy, viatorch
+        from numba.core import event
+        for step in 5.0, 0.1:
+            if not os.fork():
+                class Own(viatorch.Compilable):
+                    @viatorch.rule
+                    def fill(self, x):
+                        for _ in range(3):
+                            self.net.allocate(x.add_(step), x)
+                own = Own()
+                own.net = viatorch.AGSBF(1, radius=1.0, max_units=2)
+                with event.install_recorder("numba:compile") as compiled:
+                    try:
+                        own.compiled("fill")(numpy.zeros(1))
+                    except viatorch.UnitLimitError as error:
+                        inner = any("insert" in str(e.data["dispatcher"]) for _, e in compiled.buffer)
+                        print(f"{own.net.centres[0, 1]:.1f}", "max_units=2" in str(error), inner, flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    said = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)})
+    assert said.decode().splitlines() == ["10.0 True True", "0.2 True False"]

@@ -16,7 +16,7 @@ from torch.nn import Module
 from viatorch.jit.binding import STALE, Binding, Fingerprint
 from viatorch.jit.border import declared
 from viatorch.jit.functions import is_builtin, kernel
-from viatorch.jit.pipelines import SHORT_LOOPS
+from viatorch.jit.pipelines import OURS_FOR_USER, SHORT_LOOPS, USERS
 from viatorch.jit.view import RULES, View
 
 NUMBER = (int, float, np.number, np.bool_)
@@ -117,7 +117,9 @@ def _owned(result: Any) -> Any:
 @functools.cache
 def _entry(method: Callable[..., Any], builtin: bool) -> Any:
     """A user's rule may read globals and call code from anywhere, which no cache key could cover."""
-    return kernel(method, **SHORT_LOOPS) if builtin else kernel(method, cache=False, boundscheck=not is_builtin(method))
+    if is_builtin(method):
+        return kernel(method, cache=builtin, **(SHORT_LOOPS if builtin else OURS_FOR_USER))
+    return kernel(method, cache=False, boundscheck=True, **USERS)
 
 
 def _compiled_for(entry: Any, args: tuple[Any, ...]) -> bool:

@@ -1,21 +1,18 @@
-"""Three ways to hand a plain function to Numba, and the disk cache behind them."""
+"""Three ways to hand a plain function to Numba."""
 
 import contextlib
 import functools
-import hashlib
-import pickle
-from collections.abc import Callable
-from pathlib import Path
-from types import FunctionType
+import gc
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numba
 import torch
 from numba import extending
-from numba.core.caching import FunctionCache, IndexDataCacheFile
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from viatorch.jit.cache import Cache, stamped
 from viatorch.jit.pipelines import OPTIMISED, PLAIN
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,51 +69,23 @@ def for_any_types(compiled: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def kernel(function: Any, *, cache: bool = True, **options: Any) -> Any:
-    """Compile a function of arrays and numbers on its first call. It releases the GIL.
-
-    Numba's cache watches one file, so the entry is named after all the source that it could reach.
-    """
-    entry = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
-    entry.__qualname__ = f"{function.__qualname__}.{_source_stamp(function.__module__.startswith('viatorch.kernels.'))}"
+    """Compile a function of arrays and numbers on its first call. It releases the GIL."""
+    entry = stamped(function)
     dispatcher = numba.njit(entry, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    dispatcher.compile = _without_collections()(dispatcher.compile)
     if cache:
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-            dispatcher._cache = _Cache(entry)
+            dispatcher._cache = Cache(entry)
     return dispatcher
 
 
-@functools.cache
-def _source_stamp(is_kernel: bool) -> str:
-    """Imports point down, so a kernel reaches only the bridge and other kernels. No experiment is compiled."""
-    folders = [f for f in Path(__file__).parents[1].iterdir() if f.name != "experiment"]
-    reached = [f for f in folders if f.name in ("jit", "kernels") or not is_kernel]
-    sources = sorted(source for folder in reached for source in folder.rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
-
-
-class _Cache(FunctionCache):
-    """A cache that cannot be read or written, as after a power cut or on a full disk, only costs a compile."""
-
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, None)
-
-    def _guard_against_spurious_io_errors(self) -> Any:
-        return contextlib.suppress(OSError)
-
-
-class _CacheFiles(IndexDataCacheFile):
-    """A file is named after its signature. Numba's own index needs a lock, or processes swap their code."""
-
-    def save(self, key: Any, data: Any) -> None:
-        code = self._dump(data)
-        with self._open_for_write(self._path(key)) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-
-    def load(self, key: Any) -> Any:
-        stored = self._path(key).read_bytes()
-        return pickle.loads(stored[32:]) if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
-
-    def _path(self, key: Any) -> Path:
-        name = hashlib.sha256(repr((key, self._version)).encode()).hexdigest()[:16]
-        return Path(self._index_path).with_suffix(f".{name}.nbc")
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Numba makes so many objects that Python would go through all of torch's several times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -126,7 +126,7 @@ def _length(typing: Any, a: Any, b: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = [pair for pair in zip(signature.args, args, strict=True) if isinstance(pair[0], types.Array)]
-        lengths = [builder.extract_value(context.make_array(k)(context, builder, v).shape, 0) for k, v in pairs]
+        lengths = [builder.extract_value(context.data_model_manager[k].get(builder, v, "shape"), 0) for k, v in pairs]
         with builder.if_then(builder.icmp_signed("!=", lengths[0], lengths[-1]), likely=False):
             context.call_conv.return_user_exc(builder, ValueError, ("two vectors should have one length",))
         return lengths[0]

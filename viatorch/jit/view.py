@@ -14,9 +14,9 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.core.typing import templates
-from numba.np.arrayobj import populate_array
 
 WORD = ir.IntType(64)
 RULES: dict[str, dict[str, Callable[..., Any]]] = {}  # by class key, then by method name
@@ -28,11 +28,14 @@ class ViewType(types.Type):
     `ones` is the fields' dimensions of size 1. Knowing those, LLVM drops every loop over a plant's single action.
     """
 
+    is_builtin: bool  # whether it and all its parts are viatorch's own
+
     def __init__(self, owner: str, kinds: dict[str, Any], ones: tuple[tuple[str, int], ...]) -> None:
         self.owner, self.ones, self.fields, self.words = owner, ones, {}, 0
         for name, kind in kinds.items():
             self.fields[name] = kind, self.words
             self.words += kind.words if isinstance(kind, ViewType) else 1 + 2 * getattr(kind, "ndim", 0)
+        self.is_builtin = "#" not in owner and all(k.is_builtin for k in kinds.values() if isinstance(k, ViewType))
         layout = " ".join(f"{name}:{kind}" for name, kind in kinds.items()) + str(ones)
         super().__init__(f"{owner}[{hashlib.sha256(layout.encode()).hexdigest()[:12]}]")
 
@@ -132,12 +135,19 @@ def _read_field(context: Any, builder: Any, owner: ViewType, table: Any, name: s
     if isinstance(kind, ViewType):
         return builder.gep(table, [WORD(offset)])
     if isinstance(kind, types.Array):
-        array, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
-        shape, strides = ([word(first + i) for i in range(kind.ndim)] for first in (1, 1 + kind.ndim))
-        shape = [WORD(1) if (name, i) in owner.ones else size for i, size in enumerate(shape)]
-        data = builder.inttoptr(word(0), item.as_pointer())
-        populate_array(array, data, shape, strides, itemsize=context.get_abi_sizeof(item), meminfo=None)
-        return array._getvalue()
+        model, item = context.data_model_manager[kind], context.get_data_type(kind.dtype)
+        shape = [WORD(1) if (name, i) in owner.ones else word(1 + i) for i in range(kind.ndim)]
+        members = {
+            "nitems": functools.reduce(builder.mul, shape, WORD(1)),
+            "itemsize": WORD(context.get_abi_sizeof(item)),
+            "data": builder.inttoptr(word(0), item.as_pointer()),
+            "shape": cgutils.pack_array(builder, shape, WORD),
+            "strides": cgutils.pack_array(builder, [word(1 + kind.ndim + i) for i in range(kind.ndim)], WORD),
+        }
+        array = model.get_value_type()(None)  # Numba's own way, through memory, is several times the code to compile
+        for member, value in members.items():
+            array = model.set(builder, array, value, member)
+        return array
     if isinstance(kind, types.CPointer):
         return context.unpack_value(builder, kind.dtype, builder.inttoptr(word(0), context.get_value_type(kind)))
     if kind == types.float64:

@@ -184,7 +184,7 @@ def _sparse_dot(weight: Any, basis: Any, out: Any) -> None:
         out[-1] = _dots(weight[-1], weight[-1], basis)[0]
 
 
-@operation(_sparse_dot, _nrt=False)
+@operation(_sparse_dot, forceinline=False, _nrt=False)
 def sparse_dot(weight: Tensor, basis: Sparse, out: Tensor) -> None:
     """Eq. 17: out = weight @ basis, where `weight` has one column a unit."""
     blocks, activations, scale = basis
@@ -215,7 +215,7 @@ def _sparse_add(weight: Any, basis: Any, change: Any, alpha: float) -> None:
         add_to_row_(weight[-1], basis, alpha * float(change[-1]))
 
 
-@operation(_sparse_add, _nrt=False)
+@operation(_sparse_add, forceinline=False, _nrt=False)
 def sparse_add_(weight: Tensor, basis: Sparse, change: Tensor, alpha: float) -> None:
     """weight += alpha change basis"""
     for row, step in zip(weight, change.tolist(), strict=True):
