@@ -25,10 +25,10 @@ def row_length(width: int) -> int:
 @part
 def add_outer(front: Array, first: int, weight: float, vector: Array) -> None:
     """Add `weight` times the square of a vector, most of which may be zero, to the rows from `first` on."""
-    for i in range(first, len(front)):
+    for i in range(np.uint64(first), np.uint64(len(front))):
         factor = weight * vector[i]
         if factor != 0:
-            for j in range(i & -WIDTH, len(vector), WIDTH):  # what falls below the diagonal is never used
+            for j in range(np.int64(i) & -WIDTH, len(vector), WIDTH):  # what falls below the diagonal is never used
                 store(front[i], j, load(vector, j) * factor + load(front[i], j))
 
 

@@ -16,10 +16,11 @@ from viatorch.jit.functions import inline, kernel, operation
 from viatorch.jit.ops import clip
 from viatorch.kernels.lanes import (
     WIDTH,
+    aligned_zeros,
     full,
     keep_below,
     lane_numbers,
-    lanes_up_to,
+    lanes_below,
     least,
     load,
     scaled,
@@ -96,7 +97,7 @@ def _within(reach: float, size: int, query: Any, boxes: Any, blocks: Any) -> tup
             outside = keep_below(full(0.0), outside, 0.0, outside)
             gap = gap + outside * outside
         gap = keep_below(keep_below(gap, gap, FAR, FAR), lane_numbers(), count - first, 2 * FAR)
-        closest, near = keep_below(gap, gap, closest, closest), lanes_up_to(gap, reach)
+        closest, near = keep_below(gap, gap, closest, closest), lanes_below(gap, reach)
         for lane in range(WIDTH):  # with no branch, which could not be foreseen
             blocks[np.uintp(found)] = first + lane
             found += near >> lane & 1
@@ -136,9 +137,9 @@ def _sparse_basis(x: Any, units: Any, size: int, cutoff: float, index: Any, bloc
             activation = keep_below(_power_of_two(*exponent), excess, limit, 0.0)
             summed, blocks[np.uintp(live)] = summed + activation, blocks[np.uintp(max(j - 2, 0))]
             store(basis, live * BLOCK, activation)
-            live += lanes_up_to(excess, limit) != 0  # a box within reach may still hold no unit that is
+            live += lanes_below(excess, limit) != 0  # a box within reach may still hold no unit that is
             excess, nearest = ahead - shift, keep_below(ahead, ahead, nearest, nearest)
-            exponent, ahead = _exponent(excess), _distance(places, blocks, min(j, found - 1), query)
+            exponent, ahead = _exponent(excess), _distance(places, blocks, min(j, max(found - 1, 0)), query)
         guess, base = base, max(least(nearest), NEAR)
         if base == guess:
             break
@@ -184,7 +185,7 @@ def _sparse_dot(weight: Any, basis: Any, out: Any) -> None:
         out[-1] = _dots(weight[-1], weight[-1], basis)[0]
 
 
-@operation(_sparse_dot, forceinline=False, _nrt=False)
+@operation(_sparse_dot, forceinline=False, _nrt=False)  # inlined, it is no quicker, and slow to compile
 def sparse_dot(weight: Tensor, basis: Sparse, out: Tensor) -> None:
     """Eq. 17: out = weight @ basis, where `weight` has one column a unit."""
     blocks, activations, scale = basis
@@ -209,10 +210,12 @@ def add_to_row_(weight: Tensor, basis: Sparse, step: float) -> None:
 
 
 def _sparse_add(weight: Any, basis: Any, change: Any, alpha: float) -> None:
-    for i in range(0, len(change) - 1, 2):
-        _add_rows(weight[i], alpha * float(change[i]), weight[i + 1], alpha * float(change[i + 1]), basis, True)
-    if len(change) % 2:
-        add_to_row_(weight[-1], basis, alpha * float(change[-1]))
+    for i in range(0, len(change), 2):
+        step, twin_step = alpha * float(change[i]), alpha * float(change[i + 1]) if i + 1 < len(change) else 0.0
+        if step and twin_step:
+            _add_rows(weight[i], step, weight[i + 1], twin_step, basis, True)
+        elif step or twin_step:  # an actor's noise is often zero
+            add_to_row_(weight[i if step else i + 1], basis, step + twin_step)
 
 
 @operation(_sparse_add, forceinline=False, _nrt=False)
@@ -324,14 +327,11 @@ def index_units(units: list[np.ndarray], size: int) -> tuple[np.ndarray, np.ndar
     turns = np.floor(centres[:size] / np.where(period > 0, period, math.inf) + 0.5)
     flat = np.full((math.ceil(len(centres) / BLOCK / WIDTH) * WIDTH * BLOCK, len(radius)), math.nan)
     flat[:size] = (centres[:size] - turns * period) / radius
-    places = flat.reshape(-1, BLOCK, len(radius)).transpose(0, 2, 1)
-    corners = np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T
-    return _aligned(places), _aligned(np.array(corners))
-
-
-def _aligned(array: np.ndarray) -> np.ndarray:
-    """A copy that starts a cache line, as torch's memory does and NumPy's need not."""
-    return torch.from_numpy(array).clone(memory_format=torch.contiguous_format).numpy()
+    places = aligned_zeros(len(flat) // BLOCK, len(radius), BLOCK)
+    places[:] = flat.reshape(-1, BLOCK, len(radius)).transpose(0, 2, 1)
+    boxes = aligned_zeros(2, len(radius), len(places))
+    boxes[:] = np.fmin.reduce(places, 2, initial=math.inf).T, np.fmax.reduce(places, 2, initial=-math.inf).T
+    return places, boxes
 
 
 def neighbourly_order(points: np.ndarray) -> np.ndarray:

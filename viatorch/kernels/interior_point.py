@@ -5,8 +5,9 @@ speed. A damping of the durations stands in for the rest, and each segment tunes
 in all `LANES` at once. Segments are coupled only by the states between them, so a step takes linear time.
 
 A segment's `ledger` has a column for each limit: below and above each row of each dimension, and then those on speed.
-Its `rows` (D, ROWS, LANES) hold the slopes, in units, with the value last. Its front has each dimension's inner
-unknowns, the durations, the states at its start and at its end, and the state where a loop joins.
+Its `rows` (D, ROWS, LANES) hold the slopes, in units, with the value last. They are kept in float32, since a long route
+is bound by memory. Its front has each dimension's inner unknowns, the durations, the states at its start and at its
+end, and the state where a loop joins.
 """
 
 from functools import partial
@@ -16,7 +17,7 @@ import numpy as np
 from viatorch.jit.functions import REORDER, kernel
 from viatorch.kernels import profile
 from viatorch.kernels.fronts import Array, add_outer, eliminate, part, row_length, substitute
-from viatorch.kernels.lanes import full, load, store, total
+from viatorch.kernels.lanes import aligned_zeros, full, keep_below, lane_numbers, lanes_below, load, store, total
 from viatorch.kernels.profile import ACCELERATION, INNER, JERK, LANES, PIECES, ROWS, STATES, UNKNOWNS, VELOCITY
 
 # The ledger: the room under a limit, which the search may overdraw; a positive slack, which it brings to equal the
@@ -56,12 +57,13 @@ def search(
         columns[0, :, STATES : STATES + 2] += 4 * dims
         columns[-1, :, STATES + 2 :] += 2 * dims
     width, speeds = start + (6 if closed else 4) * dims, _SPEEDS if speed < np.inf else 0
-    ledgers, rows = np.zeros((legs, 5, 2 * dims * ROWS + speeds)), np.zeros((*shape, ROWS, LANES))
-    fronts, steps = np.empty((legs, width, row_length(width))), np.zeros((legs, width))
-    scratch = np.zeros((legs, speeds, row_length(width))), np.zeros((UNKNOWNS, ROWS)), np.ones(legs)
+    ledgers, rows = aligned_zeros(legs, 5, 2 * dims * ROWS + speeds), aligned_zeros(dims, ROWS, LANES)
+    fronts, steps = aligned_zeros(legs, width, row_length(width)), np.zeros((legs, width))
+    scratch = aligned_zeros(legs, speeds, row_length(width)), aligned_zeros(UNKNOWNS, ROWS), np.ones(legs)
     knots, z, units, limits = (np.array(x, float, order="C") for x in (knots, guess, units, limits))
-    found = _search(knots, z, units, limits, float(speed), columns, ledgers, rows, fronts, steps, *scratch)
-    return (z[:, 0, INNER:STATES], rows[..., UNKNOWNS]) if found else None
+    kept = aligned_zeros(*shape, ROWS, LANES // 2).view(np.float32), np.empty((*shape, ROWS))
+    found = _search(knots, z, units, limits, float(speed), columns, ledgers, rows, *kept, fronts, steps, *scratch)
+    return (z[:, 0, INNER:STATES], kept[1]) if found else None
 
 
 @partial(kernel, _nrt=False, fastmath=REORDER["fastmath"])
@@ -74,6 +76,8 @@ def _search(
     columns: Array,
     ledgers: Array,
     rows: Array,
+    slopes: Array,
+    values: Array,
     fronts: Array,
     steps: Array,
     speeds: Array,
@@ -84,19 +88,25 @@ def _search(
     end, ramp = (INNER + 2) * dims + PIECES, np.inf
     for d in range(dims):
         ramp = min(ramp, limits[2, d] / limits[3, d])
-    barrier, before, settling = _FIRST_BARRIER, np.inf, False
+    barrier, before, settling, reach = _FIRST_BARRIER, np.inf, False, 0.0
     for iteration in range(_MAX_STEPS):
         time, legal = 0.0, True
         for k in range(legs):
-            duration = _measure(knots, k, z[k], units[k], limits, work, rows[k], ledgers[k, _ROOM])
-            _measure_speed(rows[k], limits, speed, columns[k], speeds[k], ledgers[k, _ROOM])
+            if iteration > 0:  # only now, so that a long route's ledgers are read once less
+                _move(reach, steps[k], columns[k], units[k], z[k], ledgers[k])
+            duration = _measure(knots, k, z[k], units[k], limits, work, rows, ledgers[k, _ROOM])
+            for d in range(dims):
+                for r in range(ROWS):
+                    store(slopes[k, d, r], 0, load(rows[d, r], 0))
+                    values[k, d, r] = rows[d, r, UNKNOWNS]
+            _measure_speed(rows, limits, speed, columns[k], speeds[k], ledgers[k, _ROOM])
             inside, surprised = _review(ledgers[k], 2 * dims * ROWS, barrier * duration, iteration == 0)
             time, legal = time + duration, legal and inside
             if settling:  # what is left is to become legal, which small steps do
                 cautions[k] *= 1.5 if inside else 4.0
             elif iteration > 0:
                 cautions[k] = min(1.5 * cautions[k], 1e3) if surprised else max(0.8 * cautions[k], 0.3)
-            _assemble(ledgers[k], rows[k], speeds[k], limits, speed, _CALM * duration, columns[k], work, fronts[k])
+            _assemble(ledgers[k], rows, speeds[k], limits, speed, _CALM * duration, columns[k], work, fronts[k])
             for i in range(INNER, STATES):
                 h, c, least = z[k, 0, i], columns[k, 0, i], min(ramp, duration / PIECES)
                 push = _EVEN * least * least / h
@@ -111,13 +121,11 @@ def _search(
         before, excess, change = time, 0.0, 0.0
         for k in range(legs - 1, -1, -1):
             substitute(fronts, k, end, 2 * dims, steps)
-            excess += _foresee(rows[k], speeds[k], columns[k], steps[k], work[0], ledgers[k]) / legs
+            excess += _foresee(slopes[k], speeds[k], columns[k], steps[k], work[0], ledgers[k]) / legs
             for i in range(INNER, STATES):
                 change = max(change, abs(steps[k, columns[k, 0, i]]))
         # The mean excess sets the step, or among many segments the worst would always hold up the rest.
         reach = 1 / max(excess, change / _TRUST)
-        for k in range(legs):
-            _move(reach, steps[k], columns[k], units[k], z[k], ledgers[k])
         barrier = max(_LAST_BARRIER, barrier * (1 - 0.4 * reach))
     return False
 
@@ -133,19 +141,19 @@ def _measure(
             if INNER <= i < STATES:
                 units[d, i] = z[d, i]
                 duration += z[d, i] * (d == 0)
-            store(lanes[i], 0, full(z[d, i]))
-            lanes[i, i] += _CHANGE * units[d, i]
+            store(lanes[i], 0, keep_below(full(z[d, i] + _CHANGE * units[d, i]), abs(lane_numbers() - i), 1, z[d, i]))
         profile.control_points(lanes, knots[k + 1, d] - knots[k, d], rows[d])
+        scales = 1 / limits[0, d], 1 / limits[1, d], 1 / limits[2, d], 1 / limits[3, d]
         for r in range(ROWS):
-            row, scale = rows[d, r], 1 / limits[(r >= VELOCITY) + (r >= ACCELERATION) + (r >= JERK), d]
+            row, scale = rows[d, r], scales[(r >= VELOCITY) + (r >= ACCELERATION) + (r >= JERK)]
             value = row[UNKNOWNS]
             slopes = (load(row, 0) - value) * (scale / _CHANGE)
-            store(row, 0, slopes)
-            row[UNKNOWNS], below, above = value, 1 + value * scale, 1 - value * scale
+            store(row, 0, keep_below(slopes, lane_numbers(), UNKNOWNS, value))
+            below, above = 1 + value * scale, 1 - value * scale
             if r < VELOCITY:
                 x = knots[k + (r >> 2), d]
                 below, above = (x - limits[_LOW, d] + value) * scale, (limits[_HIGH, d] - x - value) * scale
-            if total(abs(slopes)) == 0 and min(below, above) >= -_ROUNDING:  # it is given, and may lie on its limit
+            if not lanes_below(full(0.0), abs(slopes)) and min(below, above) >= -_ROUNDING:  # given, on its limit
                 below = above = 1.0
             room[2 * (d * ROWS + r)], room[2 * (d * ROWS + r) + 1] = below + _ROUNDING, above + _ROUNDING
     return duration
@@ -225,8 +233,10 @@ def _assemble(
                 odd = load(rows[d, r + 1], 0) * (weights[r + 1] * rows[d, r + 1, i]) + odd
             store(sums, 0, even + odd)
             front[columns[d, i], width] += sums[LANES + i]
-            for m in range(i, UNKNOWNS):
-                front[min(columns[d, i], columns[d, m]), max(columns[d, i], columns[d, m])] += sums[m]
+            own = np.uint64(columns[d, i])
+            for m in range(np.uint64(i), np.uint64(UNKNOWNS)):
+                other = np.uint64(columns[d, m])
+                front[min(own, other), max(own, other)] += sums[m]
     for r in range(len(speeds)):
         weight, pull = _weigh(ledger, r - _SPEEDS)
         add_outer(front, np.int64(0), weight, speeds[r])

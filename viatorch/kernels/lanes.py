@@ -1,13 +1,15 @@
 """A vector of 16 float64 numbers, for kernels whose short, scattered loops the compiler would not vectorise.
 
-LLVM maps it onto whatever the CPU has. `+`, `-` and `*` take a vector on the left, and a vector or a number on the
-right. Loads and stores check no bounds.
+LLVM maps it onto whatever the CPU has. `+`, `-`, `*` and `/` take a vector on the left, and a vector or a number on
+the right. Loads and stores check no bounds.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -17,6 +19,12 @@ WIDTH = 16
 _REAL = ir.DoubleType()
 _VECTOR = ir.VectorType(_REAL, WIDTH)
 _INT = ir.IntType(32)
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """An array that starts a cache line, as NumPy's need not. A vector that lies across two is slow."""
+    memory = np.zeros(math.prod(shape) + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][: len(memory) - 8].reshape(shape)
 
 
 class _LanesType(types.Type):
@@ -69,12 +77,12 @@ def keep_below(value: Any, key: Any, limit: Any, otherwise: Any) -> Any:
     """`value` in the lanes where `key < limit`, and `otherwise` in the rest."""
 
 
-def lanes_up_to(vector: Any, limit: Any) -> Any:
-    """An integer with a bit set for each lane that is at most `limit`."""
+def lanes_below(vector: Any, limit: Any) -> Any:
+    """An integer with a bit set for each lane that is below `limit`."""
 
 
-def _lanes_up_to(builder: Any, vector: Any, limit: Any) -> Any:
-    return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", vector, limit), ir.IntType(WIDTH)), ir.IntType(64))
+def _lanes_below(builder: Any, vector: Any, limit: Any) -> Any:
+    return builder.zext(builder.bitcast(builder.fcmp_ordered("<", vector, limit), ir.IntType(WIDTH)), ir.IntType(64))
 
 
 def times_power_of_two(vector: Any, whole: Any) -> Any:
@@ -105,11 +113,12 @@ _FUSE = ("contract",)
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
 _define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b, flags=("arcp",)))
 _define(scaled, lambda builder, a, b: builder.fmul(a, b, flags=("nsz",)))  # with no flags, Numba would add its own
 _define(abs, lambda builder, a: _llvm(builder, "fabs", _VECTOR, a))
 _define(round, lambda builder, a: _llvm(builder, "rint", _VECTOR, a))
 _define(keep_below, lambda builder, a, key, limit, b: builder.select(builder.fcmp_ordered("<", key, limit), a, b))
-_define(lanes_up_to, _lanes_up_to, types.int64)
+_define(lanes_below, _lanes_below, types.int64)
 _define(times_power_of_two, _times_power_of_two)
 _define(total, lambda b, a: _llvm(b, "vector.reduce.fadd", _REAL, _REAL(0), a, flags=("reassoc",)), types.float64)
 _define(least, lambda builder, a: _llvm(builder, "vector.reduce.fmin", _REAL, a, flags=("nnan",)), types.float64)

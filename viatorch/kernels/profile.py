@@ -10,39 +10,46 @@ One dimension has these `UNKNOWNS`:
     11 to 14    the velocity and the acceleration at the start, then at the end
 """
 
+from typing import Any
+
 import numpy as np
 
-from viatorch.kernels import lanes
+from viatorch.jit.functions import inline
 from viatorch.kernels.fronts import Array, part
+from viatorch.kernels.lanes import WIDTH, load, store
 
 PIECES, INNER, UNKNOWNS = 7, 4, 15
 STATES = INNER + PIECES
-LANES = lanes.WIDTH  # 16 copies of the unknowns: one for a small change in each, and the last for none
+LANES = WIDTH  # 16 copies of the unknowns: one for a small change in each, and the last for none
 VELOCITY, ACCELERATION, JERK, ROWS = 8, 17, 25, 32  # where each kind of row begins, after the positions
 
 
 @part
 def control_points(z: Array, distance: float, rows: Array) -> None:
     """From (UNKNOWNS, LANES) to `rows` (ROWS, LANES). Four positions count from the start, and four from the end."""
-    for m in range(LANES):
-        w1, w2, w4, w5 = z[0, m], z[1, m], z[2, m], z[3, m]
-        h0, h1, h2, h3, h4, h5, h6 = z[4, m], z[5, m], z[6, m], z[7, m], z[8, m], z[9, m], z[10, m]
-        v0, a0, v7, a7 = z[11, m], z[12, m], z[13, m], z[14, m]
-        w0, w6 = v0 + a0 * h0 / 2, v7 - a7 * h6 / 2
-        x0, x7 = v0 * h0 / 3, -v7 * h6 / 3
-        x1, x6 = x0 + w0 * (h0 + h1) / 3, x7 - w6 * (h5 + h6) / 3
-        x2, x5 = x1 + w1 * (h0 + h1 + h2) / 3, x6 - w5 * (h4 + h5 + h6) / 3
-        x3, x4 = x2 + w2 * (h1 + h2 + h3) / 3, x5 - w4 * (h3 + h4 + h5) / 3
-        w3 = 3 * (distance + x4 - x3) / (h2 + h3 + h4)
-        a1, a2, a3 = 2 * (w1 - w0) / (h0 + h1), 2 * (w2 - w1) / (h1 + h2), 2 * (w3 - w2) / (h2 + h3)
-        a4, a5, a6 = 2 * (w4 - w3) / (h3 + h4), 2 * (w5 - w4) / (h4 + h5), 2 * (w6 - w5) / (h5 + h6)
-        j0, j1, j2, j3 = (a1 - a0) / h0, (a2 - a1) / h1, (a3 - a2) / h2, (a4 - a3) / h3
-        j4, j5, j6 = (a5 - a4) / h4, (a6 - a5) / h5, (a7 - a6) / h6
-        r = rows[:, m]
-        r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7] = x0, x1, x2, x3, x4, x5, x6, x7
-        r[8], r[9], r[10], r[11], r[12], r[13], r[14], r[15], r[16] = v0, w0, w1, w2, w3, w4, w5, w6, v7
-        r[17], r[18], r[19], r[20], r[21], r[22], r[23], r[24] = a0, a1, a2, a3, a4, a5, a6, a7
-        r[25], r[26], r[27], r[28], r[29], r[30], r[31] = j0, j1, j2, j3, j4, j5, j6
+    w1, w2, w4, w5, h0 = load(z[0], 0), load(z[1], 0), load(z[2], 0), load(z[3], 0), load(z[4], 0)
+    h1, h2, h3, h4, h5 = load(z[5], 0), load(z[6], 0), load(z[7], 0), load(z[8], 0), load(z[9], 0)
+    h6, v0, a0, v7, a7 = load(z[10], 0), load(z[11], 0), load(z[12], 0), load(z[13], 0), load(z[14], 0)
+    w0, w6 = v0 + a0 * h0 / 2, v7 - a7 * h6 / 2
+    x0, x7 = v0 * h0 / 3, v7 * h6 / -3
+    x1, x6 = x0 + w0 * (h0 + h1) / 3, x7 - w6 * (h5 + h6) / 3
+    x2, x5 = x1 + w1 * (h0 + h1 + h2) / 3, x6 - w5 * (h4 + h5 + h6) / 3
+    x3, x4 = x2 + w2 * (h1 + h2 + h3) / 3, x5 - w4 * (h3 + h4 + h5) / 3
+    w3 = (x4 + distance - x3) * 3 / (h2 + h3 + h4)
+    a1, a2, a3 = (w1 - w0) * 2 / (h0 + h1), (w2 - w1) * 2 / (h1 + h2), (w3 - w2) * 2 / (h2 + h3)
+    a4, a5, a6 = (w4 - w3) * 2 / (h3 + h4), (w5 - w4) * 2 / (h4 + h5), (w6 - w5) * 2 / (h5 + h6)
+    j0, j1, j2, j3 = (a1 - a0) / h0, (a2 - a1) / h1, (a3 - a2) / h2, (a4 - a3) / h3
+    j4, j5, j6 = (a5 - a4) / h4, (a6 - a5) / h5, (a7 - a6) / h6
+    _store_each(rows, 0, (x0, x1, x2, x3, x4, x5, x6, x7))
+    _store_each(rows, VELOCITY, (v0, w0, w1, w2, w3, w4, w5, w6, v7))
+    _store_each(rows, ACCELERATION, (a0, a1, a2, a3, a4, a5, a6, a7))
+    _store_each(rows, JERK, (j0, j1, j2, j3, j4, j5, j6))
+
+
+@inline
+def _store_each(rows: Array, first: int, values: Any) -> None:
+    for i, value in enumerate(values):
+        store(rows, (first + i) * LANES, value)
 
 
 def coefficients(starts: Array, spans: Array, rows: Array) -> Array:
