@@ -1,5 +1,6 @@
 """Conditions at via-points, free ends, loops, angles, and paths moved to new ends."""
 
+import itertools
 import math
 
 import numpy as np
@@ -217,3 +218,16 @@ def test_cuda_equals_the_cpu(kind):
     assert_close(
         results(*(x.cuda() for x in problem(kind))), results(*problem(kind)), check_device=False, rtol=1e-5, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_ends_give_the_same_path_with_and_without_gradients(count):
+    """Without them, `plan` takes a shorter way."""
+    points, durations = torch.randn(2, 3, count, 4).double(), torch.rand(2, 3, count - 1).double() + 0.2
+    kinds, t = (None, "free", torch.randn(4).double(), torch.randn(2, 3, 4).double()), torch.linspace(0, 1, 7)
+    for ends in itertools.product(kinds, repeat=4):
+        plain, tracked = (MinimumJerk().plan(x, durations, *ends) for x in (points, points.clone().requires_grad_()))
+        torch.testing.assert_close(plain(t), tracked(t))
+        assert plain._conditions.moving == tracked._conditions.moving
+    with pytest.raises(ValueError, match="end_velocity is not finite"):
+        MinimumJerk().plan(points, durations, end_velocity=kinds[2] / 0)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from viatorch.layers import spline, spline_cpu
-from viatorch.layers.arguments import Values, as_points, as_tensor, broadcast, expand, require_positive
+from viatorch.layers.arguments import Values, as_leader, as_points, as_tensor, broadcast, expand, require_positive
 from viatorch.layers.conditions import ByPoint, Conditions, read_conditions
 from viatorch.layers.path import MinimumJerkPath
 
@@ -57,13 +57,15 @@ class MinimumJerk(nn.Module):
             period: of each dimension that is an angle, and None for the others. Angles go the short way.
         """
         ends = start_velocity, start_acceleration, end_velocity, end_acceleration
-        unasked = ends[0] is ends[1] is ends[2] is ends[3] is velocities is accelerations is pauses is period is None
-        if unasked and closed is False and (plain := spline_cpu.plan_plainly(points, durations, _SHORTEST)):
-            curve, durations, knots, given, times = plain
-            last = 2 * durations.shape[-1]
-            conditions = Conditions([0, 1, last, last + 1], given, False, {}, False, None)
-            return MinimumJerkPath(curve, durations, knots, conditions, points.dtype, times=times)
-        points = as_points(points, durations, ends, velocities, accelerations, pauses)
+        if not isinstance(points, Tensor):
+            points = as_leader("points", points, durations, ends, velocities, accelerations, pauses)
+        if velocities is accelerations is pauses is period is None and closed is False:
+            spans = durations if isinstance(durations, Tensor) else as_tensor("durations", durations, points, "points")
+            if plain := spline_cpu.plan_plainly(points, spans, ends, _SHORTEST):
+                curve, durations, knots, given, times, places, moving = plain
+                conditions = Conditions(places, given, moving, {}, False, None)
+                return MinimumJerkPath(curve, durations, knots, conditions, points.dtype, times=times)
+        points = as_points(points)
         durations, count = as_tensor("durations", durations, points, "points"), points.shape[-2]
         segments = count if closed else count - 1
         if durations.shape[-1:] != (segments,):

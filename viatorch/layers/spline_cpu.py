@@ -64,8 +64,8 @@ def is_plain(*tensors: Tensor) -> bool:
     return kernels_apply(tensors[0]) and not _tracked(*tensors)
 
 
-def plan_plainly(points: Any, durations: Any, least_share: float) -> tuple[Tensor, ...] | None:
-    """The coefficients, spans, knots, given zeros and times from rest to rest, for the usual call.
+def plan_plainly(points: Any, durations: Any, ends: tuple[Any, ...], least_share: float) -> tuple[Any, ...] | None:
+    """The coefficients, spans, knots, given values, times, places, and whether an end moves, for the usual call.
 
     This has little overhead. It is None for any other call, or for a bad one: the general way then takes it.
     """
@@ -77,15 +77,33 @@ def plan_plainly(points: Any, durations: Any, least_share: float) -> tuple[Tenso
     ):
         return None
     *batch, count, dims = shape
-    size, places = math.prod(batch), (0, 1, 2 * count - 2, 2 * count - 1)
+    size, places, values = math.prod(batch), list[int](), list[tuple[int, np.ndarray]]()
+    for place, end in zip((0, 1, 2 * count - 2, 2 * count - 1), ends, strict=True):
+        if type(end) is Tensor and end.dtype is points.dtype and end.is_cpu and not end.requires_grad:
+            if end.shape != (dims,) and end.shape != (*batch, dims):
+                return None
+            values.append((len(places), end.numpy().reshape(-1, dims)))
+        elif end is not None:
+            if count > 2 and isinstance(end, str) and end == "free":
+                continue
+            return None
+        places.append(place)
     knots, spans, times = np.empty((size, count, dims)), np.empty((size, count - 1)), np.empty((size, count))
     flat, rows = np.asarray(points.numpy(), float).ravel(), np.asarray(durations.numpy(), float, "C").reshape(size, -1)
     if not kernels.take(least_share, flat, rows, knots.ravel(), spans, times):
         return None
-    curve, given = np.empty((size, count - 1, 6, dims)), np.zeros((size, 4, dims))
+    curve, given = np.empty((size, count - 1, 6, dims)), np.zeros((size, len(places), dims))
+    for row, value in values:
+        given[:, row] = value
+    if values and not math.isfinite(given.sum()):
+        return None
     kernels.solve(*_system(points, places), knots, spans, given, curve)
     arrays = curve, spans, knots, given, times
-    return tuple([torch.from_numpy(x if len(batch) == 1 else x.reshape(*batch, *x.shape[1:])) for x in arrays])
+    return (
+        *[torch.from_numpy(x if len(batch) == 1 else x.reshape((*batch, *x.shape[1:]))) for x in arrays],
+        places,
+        bool(values),
+    )
 
 
 class PlainPath:

@@ -166,6 +166,6 @@ def _is_rounded_well(path: MinimumJerkPath, curve: Curve, unit: Array) -> bool:
 
 
 def _plan(curve: Curve, like: Tensor, pinned: Pinned) -> tuple[MinimumJerkPath, dict[str, Tensor]]:
-    points, durations, ends = (torch.from_numpy(array).to(like) for array in curve)
+    points, durations, ends = [torch.from_numpy(array).to(like) for array in curve]
     conditions: dict[str, Values] = {} if any(pinned) else dict(zip(ENDS, ends.unbind(-2), strict=True))
     return MinimumJerk().plan(points, durations, **conditions), conditions

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -28,6 +29,11 @@ Invert = Callable[[Tensor], Tensor]
 _BARRIER = 5e-12
 _FLOOR = 1e-18  # is added to the cost, which free ends can bring to zero
 _MAX_STEPS = 300
+_UNIT_CURVES = quintic.coefficients(*[*np.eye(5), 1.0])  # one for each of (d, v0, a0, v1, a1), with a duration of 1
+_UNIT_TERMS = [
+    (weight**0.5 * quintic.derivative(3, node, 0, 0, 0, *_UNIT_CURVES)).tolist()
+    for node, weight in zip(*quintic.GAUSS, strict=True)
+]
 
 
 def optimize_timing(points: Values, duration: Values, **conditions: Any) -> Tensor:
@@ -131,10 +137,7 @@ def _newton_step(problems: Tensor, conditions: Conditions, logs: Tensor, damping
     terms = spline.jerk_terms(coefficients, h)  # (B, S, 3, D)
 
     # terms = slopes @ state, where state is (d, v0, a0, v1, a1), and each slope is a constant times a power of h.
-    d, v0, a0, v1, a1 = torch.eye(5, dtype=h.dtype, device=h.device)
-    unit_curves = torch.stack([0 * d, v0, a0, *quintic.coefficients(d, v0, a0, v1, a1, 1.0)])
-    constants = spline.jerk_terms(unit_curves, h.new_ones(()))
-    powers = h.new_tensor(quintic.POWERS)[:, None]
+    constants, powers = h.new_tensor(_UNIT_TERMS), h.new_tensor(quintic.POWERS)[:, None]
     slopes = constants * h[..., None, None] ** powers.T  # (B, S, 3, 5)
     ends = [quintic.derivative(order, h[..., None], *coefficients.unbind(2)) for order in (1, 2)]
     state = torch.stack([problems[:, :count].diff(dim=1), *coefficients.unbind(2)[1:3], *ends], 2)  # (B, S, 5, D)
