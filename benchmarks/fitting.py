@@ -25,6 +25,11 @@ def rows() -> Iterator[Row]:
         yield f"fit_via_points, {samples:,} samples, within {tolerance}", seconds(ours), "make_splprep", seconds(peer)
     short, long = (seconds(partial(fit_via_points, *recording(samples, 2), 2)) for samples in (10_000, 100_000))
     yield "fit_via_points, 100,000 samples", long, "10 fits of 10,000", 10 * short  # make_splprep takes minutes
+    for samples in 200, 20_000:
+        t, x = recording(samples, 2)
+        clean, wild = seconds(partial(fit_via_points, t, x, 2)), x + 500 * (np.arange(samples) % 50 == 25)[:, None]
+        ours = seconds(partial(fit_via_points, t, wild, 2, outliers=0.05))
+        yield f"outliers=0.05, {samples:,} samples", ours, "the same, with none to find", clean
     t, x = recording(1000, 100, 7)
     knots = np.r_[[0] * 5, np.linspace(0, t[-1], 8), [t[-1]] * 5]
     ours, peer = partial(fit_via_points, t, x, count=8), lambda: [make_lsq_spline(t, each, knots, 5) for each in x]

@@ -70,6 +70,9 @@ def path_rows(batch: int) -> Iterator[Row]:
     yield f"path.bounds, {label}", seconds(lambda: path.bounds(1)), "SciPy PPoly.roots", peer
     peer = seconds(lambda: [scipy_peak(spline, order) for spline in splines for order in (1, 2, 3)])
     yield f"path.within, {label}", seconds(lambda: path.within(1, 2, 3)), "SciPy PPoly.roots", peer
+    goal, shares = torch.ones(7, dtype=torch.float64), np.linspace(0, 1, 8)[:, None]
+    peer = seconds(lambda: [scipy_spline(x + shares * (1 - x[-1]), h) for x, h in zip(points, durations, strict=True)])
+    yield f"path.moved, {label}", seconds(lambda: path.moved(goal=goal)), "SciPy make_interp_spline", peer
 
 
 def timing_row(batch: int, count: int, dims: int) -> Row:
@@ -86,8 +89,11 @@ def condition_rows(batch: int) -> Iterator[Row]:
     points, durations, t = problem(batch, 8, 7, 200)
     times, label = np.pad(durations.cumsum(1), ((0, 0), (1, 0))), f"{batch:,} x 8 points x 7 dims x 200 samples"
     points[:, -1], natural = points[:, 0], [(3, np.zeros(7)), (4, np.zeros(7))]
+    velocity, rest = torch.ones(7, dtype=torch.float64), [(1, np.zeros(7)), (2, np.zeros(7))]
+    moving = [(1, np.ones(7)), rest[1]], rest
     for name, ends, call in (
         ("free ends", (natural, natural), lambda: layer.plan(points, durations, *["free"] * 4)(t)),
+        ("a moving start", moving, lambda: layer.plan(points, durations, velocity)(t)),
         ("closed", "periodic", lambda: layer.plan(points[:, :-1], durations, closed=True)(t)),
     ):
         peer = seconds(
@@ -96,6 +102,14 @@ def condition_rows(batch: int) -> Iterator[Row]:
             ]
         )
         yield f"MinimumJerk, {name}, {label}", seconds(call), "SciPy make_interp_spline", peer
+
+    def in_two_parts(x: np.ndarray, h: np.ndarray, u: np.ndarray) -> np.ndarray:
+        first, second, stop = scipy_spline(x[:4], h[:3]), scipy_spline(x[3:], h[3:]), h[:3].sum()
+        return np.concatenate([first(u[u < stop]), second((u[u >= stop] - stop - 0.5).clip(0))])
+
+    ours = seconds(lambda: layer.plan(points, durations, pauses={3: 0.5})(t))
+    peer = seconds(lambda: list(map(in_two_parts, points, durations, t)))
+    yield f"MinimumJerk, a pause, {label}", ours, "SciPy make_interp_spline, twice", peer
 
 
 def rows() -> Iterator[Row]:

@@ -1,6 +1,6 @@
-"""The command, the agents and their controllers, each beside a stated baseline: python benchmarks/runs.py
+"""The command, the agents and their controllers, each beside a stated baseline: python benchmarks/runs.py [AGENT ...]
 
-Times on the wall need an idle machine.
+With agents, it times only those. Times on the wall need an idle machine.
 """
 
 import io
@@ -122,14 +122,16 @@ def figure_rows(run: Run, scratch: Path) -> Iterator[Row]:
     yield "A run's figures and animation", drawing, "the same panels, empty", seconds(empty_panels)
 
 
-def rows() -> Iterator[Row]:
+def rows(*only: str) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        yield from command_rows(scratch)
-        runs = {agent: trained(agent, scratch / agent) for agent in AGENTS}
+        runs = {agent: trained(agent, scratch / agent) for agent in only or AGENTS}
         for agent, run in runs.items():
             yield from agent_rows(agent, run)
-        yield from growth_rows()
+        yield from growth_rows() if "via_point" in runs else ()
+        if only:
+            return
+        yield from command_rows(scratch)
         large = trained("kimura", scratch / "large", "agent.grid.boxes=20", "steps=1e5", "log_every=500")
         yield from folder_rows("`via_point`", runs["via_point"], scratch)
         yield from folder_rows("160,000 boxes", large, scratch)
@@ -137,4 +139,4 @@ def rows() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    show(rows())
+    show(rows(*sys.argv[1:]))

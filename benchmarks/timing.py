@@ -23,7 +23,7 @@ def show(rows: Iterable[Row]) -> None:
     """Run `rows` on one thread, and print them."""
     torch.set_num_threads(1)
     cells = [
-        [what.replace("`", ""), _time(ours), peer, _time(theirs), f"{theirs / ours:.3g}"]
+        [what.replace("`", ""), _time(ours), peer.replace("`", ""), _time(theirs), f"{theirs / ours:.3g}"]
         for what, ours, peer, theirs in rows
     ]
     print(table(["What", "Ours", "Beside", "Its time", "Times faster"], cells), end="\n\n", flush=True)
