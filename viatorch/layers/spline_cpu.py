@@ -95,7 +95,7 @@ def plan_plainly(points: Any, durations: Any, ends: tuple[Any, ...], least_share
     curve, given = np.empty((size, count - 1, 6, dims)), np.zeros((size, len(places), dims))
     for row, value in values:
         given[:, row] = value
-    if values and not math.isfinite(given.sum()):
+    if values and not np.isfinite(given).all():
         return None
     kernels.solve(*_system(points, places), knots, spans, given, curve)
     arrays = curve, spans, knots, given, times
