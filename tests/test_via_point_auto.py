@@ -1,6 +1,7 @@
 """The learner that is told nothing: its kernels against autograd, its windows, its timing, and its uses."""
 
 import copy
+import itertools
 import pickle
 
 import gymnasium as gym
@@ -12,10 +13,12 @@ from support import assert_identical
 
 import viatorch
 from viatorch.agents.via_point_auto import AutoAgent
+from viatorch.kernels import segments
 from viatorch.learners.auto.memory import WindowMemory
 from viatorch.learners.auto.networks import Networks
 from viatorch.learners.auto.parts import line, recorded
-from viatorch.learners.auto.scales import find_pace, jitter
+from viatorch.learners.auto.scales import Scales, find_pace, is_noisy
+from viatorch.learners.auto.search import ViaPointSearch
 from viatorch.plants import KimuraCartPole, Outcome
 
 pytestmark = pytest.mark.xdist_group("via_point_auto")
@@ -110,14 +113,16 @@ def test_a_planned_line_and_its_recording_look_alike(samples):
     for i in range(samples):
         memory.add([0, *actions[i]], [0, *actions[i + 1]], 0.0, first=i == 0, terminal=False)
     windows = memory.windows(np.array([0]), np.array([samples]))
-    planned = line(windows.start, actions[-1:], np.array([[samples]]), 3)
-    np.testing.assert_allclose(recorded(windows.start, windows, 3), planned, atol=1e-6)
+    scales = Scales([0], 2)
+    planned = line(scales, windows.start, actions[-1:], np.array([[samples]]))
+    np.testing.assert_allclose(recorded(scales, windows.start, windows), planned, atol=1e-6)
 
 
 @pytest.mark.parametrize("pace", [1, 4, 20])
 def test_the_pace_is_the_plants_own(pace):
-    memory, phase = WindowMemory(2, 1, 900), 0.36 / pace * np.arange(901)
-    states = np.stack([500 * np.sin(phase), 0 * phase + 7, 0 * phase], 1)
+    """Neither a constant nor a feature of pure noise counts."""
+    memory, phase = WindowMemory(3, 1, 900), 0.36 / pace * np.arange(901)
+    states = np.stack([500 * np.sin(phase), 0 * phase + 7, np.random.default_rng(0).normal(size=901), 0 * phase], 1)
     for i in range(900):
         memory.add(states[i], states[i + 1], 0.0, first=i == 0, terminal=False)
     assert find_pace(memory) == pytest.approx(pace, rel=0.1)
@@ -125,9 +130,9 @@ def test_the_pace_is_the_plants_own(pace):
 
 def test_noisy_sensors_are_noticed_and_filtered(trained):
     rng, memory = np.random.default_rng(0), copy.deepcopy(trained.memory)
-    assert jitter(memory) < 0.5 and not trained.filters
+    assert not is_noisy(memory) and not trained.filters
     memory.starts += torch.from_numpy(rng.normal(size=memory.starts.shape)) * trained.learner.scales.spread / 5
-    assert jitter(memory) > 0.7
+    assert is_noisy(memory)
 
     def error(filters):
         agent, env, misses = copy.deepcopy(trained), Slider(), []
@@ -136,7 +141,7 @@ def test_noisy_sensors_are_noticed_and_filtered(trained):
         for _ in range(200):
             true = gym.spaces.flatten(env.observation_space, seen)
             agent.act(torch.from_numpy(true + rng.normal(size=2) * [2e-4, 0.2]), None)
-            misses.append(agent.start.numpy()[:2] - true)
+            misses.append((agent.start[:2] + agent.learner.scales.origin).numpy() - true)
             seen = env.step(agent.action.numpy())[0]
         return np.sqrt(np.mean(np.square(misses), 0))
 
@@ -179,12 +184,67 @@ def test_the_parts_work_alone_in_torch(trained):
     got = *learner.model(*tensors), learner.critic(*tensors[:2]), learner.actor(tensors[0])
     for a, b in zip(got, expected, strict=True):
         np.testing.assert_allclose(a.detach().reshape(b.shape), b, atol=1e-4)
-    (slope,) = torch.autograd.grad(got[4].amin(0).sum(), tensors[1])
+    (slope,) = torch.autograd.grad(got[4].sum(), tensors[1])
     np.testing.assert_allclose(learner.critic.slope(state, via_point), slope.view(6, 1), atol=1e-5)
     model = copy.deepcopy(learner.model).double()
     assert torch.autograd.gradcheck(
         lambda *x: model(*x)[:2], [t[0].detach().double().requires_grad_() for t in tensors]
     )
+
+
+@pytest.mark.parametrize("can_end", [False, True])
+def test_the_search_plays_chains_as_the_torch_modules_do(trained, can_end):
+    learner, rng = copy.deepcopy(trained.learner), np.random.default_rng(0)
+    scales, scales.can_end = learner.scales, can_end
+    state, noise = (rng.uniform(-1, 1, shape).astype("f4") for shape in ((4, 3), (3, 4, 1)))
+    samples, points = rng.integers(1, 9, (3, 4)).astype("f4"), np.zeros_like(noise)
+    here, total, weight = state.copy(), np.zeros(4), np.ones(4)
+    segments.play(learner.stage(0.5), here, points, samples, noise, total, weight)
+
+    state, earned, fade = torch.from_numpy(state), 0, 1
+    for via_point, length, shift in zip(*map(torch.from_numpy, (points, samples, noise)), strict=True):
+        torch.testing.assert_close(via_point[1::2], (learner.actor(state) + shift)[1::2].clip(-1, 1), atol=1e-4, rtol=0)
+        rough = learner.stiffness() * (via_point - state[:, 2:])[:, 0] ** 2 / length
+        state, reward, ending, doubt = learner.model(state, via_point, length[:, None])
+        kept = scales.discount() ** length
+        gain = (1 - kept) * reward + kept * (ending * scales.ended() + (1 - ending) * 0.5 * doubt.clip(max=0.3))
+        earned, fade = earned + fade * (gain - rough), fade * kept * (1 - ending)
+    for got, expected in (here, state), (total, earned), (weight, fade):
+        np.testing.assert_allclose(got, expected.detach(), atol=1e-4)
+
+
+def test_a_search_refuses_another_learner(trained):
+    with pytest.raises(ValueError, match="do not fit"):
+        trained.search(trained.learner, np.zeros(4, "f4"))
+    with pytest.raises(ValueError, match="do not fit"):
+        ViaPointSearch(2, price=0.0)(trained.learner, np.zeros(4, "f4"))
+
+
+def test_a_close_up_resolves_a_feature_that_once_went_far():
+    memory, scales = WindowMemory(1, 1, 2000), Scales([0], 1)
+    lean = np.concatenate([np.full(1000, 3.0), 0.2 * np.sin(np.arange(1000))])
+    for x in lean:
+        memory.add([x, 0], [x, 0], -abs(x), first=False, terminal=False)
+    scales.update(memory)
+    plain, _, near = scales.inputs(scales(torch.tensor([[-0.1], [0.1]]), torch.zeros(2, 1))).diff(dim=0)[0]
+    assert near > 4 * plain > 0
+
+
+def test_a_huge_offset_costs_no_digits():
+    agent, rng = AutoAgent(KimuraCartPole().spec, **SMALL), np.random.default_rng(0)
+    states = torch.tensor([[1e7 + 1e-3 * i, 0, 0, 0] for i in range(5)], dtype=torch.float64)
+    for before, after in itertools.pairwise(states):
+        agent.act(before, rng)
+        agent.learn(after, Outcome(0.0), False)
+    np.testing.assert_allclose((agent.memory.ends - agent.memory.starts)[:4, 0], 1e-3, rtol=1e-4)
+
+
+def test_a_state_dict_holds_only_the_rows_in_use(trained):
+    stored, memory = trained.memory.state_dict(), WindowMemory(2, 1, 2000)
+    memory.load_state_dict(stored)
+    assert len(stored["starts"]) == 800 and torch.equal(memory.starts, trained.memory.starts)
+    with pytest.raises(RuntimeError, match="shape"):
+        memory.load_state_dict(stored | {"rewards": stored["rewards"][:5]})
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

@@ -74,9 +74,12 @@ def _cases() -> dict[str, Case]:
         "rate/pendulum": Case(fast_pendulum, 8000, 100),
         "rate/double_pendulum": Case(fast_double_pendulum, 25_000, 3),
         "long/pendulum": Case(pendulum, 16_000, 100),
+        "long/double_pendulum": Case(double, 50_000, 10),
+        "long/reacher": Case(reacher, 100_000, 100),
+        "long/cartpole-swingup": Case(functools.partial(control_suite, "cartpole-swingup"), 500_000, 20, seeds=1),
     }
     for group, names in ("suite", SUITE), ("unseen", UNSEEN):
-        cases |= {f"{group}/{n}": Case(functools.partial(control_suite, n), 50_000, 10) for n in names.split()}
+        cases |= {f"{group}/{n}": Case(functools.partial(control_suite, n), 50_000, 20) for n in names.split()}
     for name in "pendulum", "double_pendulum", "reacher":
         same = cases[f"gym/{name}"]
         cases[f"sac/{name}"] = Case(same.make, same.steps, same.episodes, sac=True)

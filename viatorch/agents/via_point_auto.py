@@ -16,7 +16,7 @@ from viatorch.checks import Count, NonNegative, Positive, checked
 from viatorch.jit import Scalar
 from viatorch.learners.auto.learner import SegmentLearner
 from viatorch.learners.auto.memory import WindowMemory
-from viatorch.learners.auto.scales import find_pace, jitter
+from viatorch.learners.auto.scales import find_pace, is_noisy
 from viatorch.learners.auto.search import Interval, ViaPointSearch
 from viatorch.motion.planner import ACCELERATION, Planner
 from viatorch.plants import Outcome, PlantSpec
@@ -24,9 +24,10 @@ from viatorch.plants import Outcome, PlantSpec
 UPKEEP_EVERY = 50  # samples
 UPDATES = 3.2  # a sample, at first and at a pace of 1
 MOOD = 25  # paces for which one level of daring lasts
-CURIOSITY = 0.06  # at full daring: the value of a doubt of 1
+CURIOSITY = 0.03  # at full daring: the value of a doubt of 1
 NOISE, LEAST_NOISE = 0.5, 0.12  # at full daring: on a via-point, as a share of the policy's own change, and besides
-NOISY, BELIEF = 0.7, 0.65  # above this `jitter`, the state is this share the model's prediction, and the rest as seen
+KNOCK, STALE = 1.5, 100  # at full daring, the noise that makes a fresh start in an episode older than so many paces
+BELIEF = 0.65  # with noisy sensors, the state is this share the model's prediction, and the rest as seen
 LARGEST = 1e18  # of an observation or a reward, whose square must be a float32
 
 
@@ -54,11 +55,11 @@ class AutoAgent(Agent):
         plant: PlantSpec,
         *,
         price: NonNegative = 0.003,
-        roughness: NonNegative = 0.01,
+        roughness: NonNegative = 0.007,
         interval: Interval = None,
         updates: Annotated[Positive, Field(le=100)] = 1.0,
         wander: Annotated[Count, Field(ge=10)] = 100,
-        width: Annotated[Count, Field(multiple_of=32, le=1024)] = 128,
+        width: Annotated[Count, Field(multiple_of=32, le=1024)] = 64,
         capacity: Annotated[Count, Field(ge=100, le=10**7)] = 100_000,
     ) -> None:
         super().__init__(plant)
@@ -72,7 +73,7 @@ class AutoAgent(Agent):
         self.start = nn.Buffer(torch.zeros_like(self.memory.starts[0]))  # the state before the sample under way
         self.age, self.seed = Scalar(0), Scalar(0, below=2**62)  # samples into the episode; for the next upkeep
         self.daring, self.noise = Scalar(1.0), Scalar(0.0)  # from 0 to 1; the size of the last noise
-        self.filters = Scalar(False)  # whether the sensors proved noisy
+        self.started, self.filters = Scalar(False), Scalar(False)  # whether it has seen anything; and noisy sensors
         self.learned, self.measured, self.due = Scalar(0), Scalar(0), Scalar(3 * wander)  # counts of samples
 
     def reset(self) -> None:
@@ -118,6 +119,8 @@ class AutoAgent(Agent):
         if not abs(seen).max() < LARGEST:
             raise ValueError(f"state is not finite, or is beyond {LARGEST:g}")
         scales = self.learner.scales
+        if not self.started:
+            scales.origin.numpy()[:], self.started = seen, True
         joined = scales.join(seen, self.planner.motion.numpy()[ACCELERATION]).astype("f4")
         if self.filters and self.age:
             before, action = scales.standard(self.start.numpy())[None], joined[None, scales.features :]
@@ -144,6 +147,7 @@ class AutoAgent(Agent):
         change = np.square(via_point - self.start.numpy()[-len(noise) :]).mean() * (pace / samples) ** 2
         learner.change += (1 - self.daring) * samples / (4 * MOOD * pace) * (float(change) - learner.change)
         self.noise = self.daring * (NOISE * math.sqrt(learner.change) + LEAST_NOISE)
+        self.noise += KNOCK * self.daring**4 * (self.age > STALE * pace)
         if rng.random() < samples / (MOOD * pace):
             self.daring = rng.random() ** 2
         return (via_point + self.noise * noise).clip(-1, 1), samples
@@ -161,7 +165,7 @@ class AutoAgent(Agent):
             pace = self.search.interval or find_pace(self.memory)
             if count < self.wander * pace:
                 return
-            learner.scales.pace, self.filters = pace, jitter(self.memory) > NOISY
+            learner.scales.pace, self.filters = pace, is_noisy(self.memory)
             for part in learner.model, learner.critic, learner.actor:
                 part.net.reset_parameters(rng)
         if count >= min(1.03 * self.measured, self.measured + 2500):
@@ -182,6 +186,7 @@ class AutoAgent(Agent):
         net = copy.deepcopy(self.learner.actor.net)
         done = net.run(np.zeros((1, net.inputs)), to_descend=True)
         net.descend(done, done.out, 0.0)
+        copy.deepcopy(self.search)(self.learner, self.start.numpy())
 
     def controller(self, engine: Engine = "compiled", *, search: bool = True) -> Controller:
         """A noise-free controller, on a copy of the agent. Without `search` it is the actor alone, once a pace."""

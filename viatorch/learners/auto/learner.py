@@ -5,13 +5,14 @@ from numpy.random import Generator
 
 from viatorch.checks import Count, NonNegative, checked
 from viatorch.jit import Compilable, Scalar
-from viatorch.learners.auto.memory import WindowMemory, Windows
+from viatorch.kernels.segments import Stage, backup
+from viatorch.learners.auto.memory import GOES_ON, WindowMemory, Windows
 from viatorch.learners.auto.networks import Array
 from viatorch.learners.auto.parts import LONGEST, SegmentActor, SegmentCritic, SegmentModel, recorded
 from viatorch.learners.auto.scales import Scales
 
 LESSONS = 96  # the model's windows an update
-REAL = 64  # the critic's; as many again are played on the model
+REAL = 128  # the critic's; as many again are played on the model
 MODEL_LR, CRITIC_LR, ACTOR_LR = 6e-3, 2e-3, 2e-3  # at first
 EASING = 5000  # the rates fall as (1 + updates / EASING) ** -0.5
 DREAM_NOISE, JITTER = 0.6, 0.9  # the largest noise on a dream's via-points, and on the state that it starts from
@@ -47,26 +48,29 @@ class SegmentLearner(Compilable):
         return scales.standing * self.roughness * (1 - scales.discount()) / (usual * scales.actions)
 
     def value(self, state: Array, via_point: Array | None = None) -> Array:
-        """The critic's two estimates, less the cost of the roughness: (2, ...). By default, of the actor's choice."""
+        """The critic's value, less the cost of the roughness. By default, of the actor's choice."""
         via_point = self.actor(state) if via_point is None else via_point
         gap = via_point - state[..., self.scales.features :]
         return self.critic(state, via_point) - self.stiffness() / self.scales.pace * (gap * gap).sum(-1)
 
-    def backup(self, reward: Array, ending: Array, fade: Array) -> tuple[Array, Array]:
-        """A segment's value is the first of these, plus the second times the value of its end."""
-        stopped = fade * ending
-        return (1 - fade) * reward + stopped * self.scales.ended(), fade - stopped
+    def stage(self, curiosity: float) -> Stage:
+        """The learner as the search's kernel takes it."""
+        scales = self.scales
+        nets = ((net.array(), net.width, net.depth) for net in (self.actor.net, self.model.net))
+        arrays = (buffer.numpy() for buffer in (scales.focus, scales.speed, scales.box))
+        rewards = scales.discount(), scales.scatter, scales.ended(), scales.can_end
+        return Stage._make([*nets, *arrays, scales.pace, *rewards, self.stiffness(), float(curiosity)])
 
     def learn(self, memory: WindowMemory, updates: int, rng: Generator) -> float:
         """Returns the sum of the updates' mean TD errors, as rewards a sample."""
         scales, pace = self.scales, self.scales.pace
         lengths = ((LONGEST * pace + 1) ** rng.random(updates * LESSONS) ** 0.7).astype(int).clip(1, LONGEST * pace)
         windows, start, end, reward = self._draw(memory, lengths, rng)
-        lessons = recorded(start, windows, pace), self.model.examples(start, end, reward, windows)
+        lessons = recorded(scales, start, windows), self.model.examples(start, end, reward, windows)
 
         windows, start, end, reward = self._draw(memory, np.full(updates * REAL, pace), rng)
         fade = (scales.discount() ** windows.length).astype("f4")
-        real = start, recorded(start, windows, pace), end, *self.backup(reward, windows.terminal, fade)
+        real = start, recorded(scales, start, windows), end, *backup(reward, windows.terminal, fade, scales.ended())
         self.model.assess(real[1], end, windows)
 
         caution = self.model.caution()
@@ -81,11 +85,9 @@ class SegmentLearner(Compilable):
             fresh = batch[0] + _noise(batch[0], JITTER * (1 - caution), rng)  # the model generalises before the critic
             dream = np.where(goes_on[:, None], dreamt[2], fresh)
             start, inputs, end, gain, carry = map(np.concatenate, zip(batch, dreamt, strict=True))
-            one, other = self.value(end)
-            ahead = (one + other - caution * abs(one - other)) / 2
-            errors += self.critic.update(inputs, gain + carry * ahead, CRITIC_LR * ease)
+            errors += self.critic.update(inputs, gain + carry * self.value(end), CRITIC_LR * ease)
             if steps % 2:
-                self._improve_actor(start, ACTOR_LR * ease)
+                self._improve_actor(start[::2], ACTOR_LR * ease)
         return errors * scales.unit
 
     def _draw(
@@ -93,12 +95,13 @@ class SegmentLearner(Compilable):
     ) -> tuple[Windows, np.ndarray, np.ndarray, np.ndarray]:
         """Windows, their states at both ends, and their discounted mean rewards.
 
-        A fifth start among the latest samples, a fifth just before unusual rewards, and the rest anywhere.
+        A fifth start among the latest samples, a fifth just before changes of the reward, and the rest anywhere.
         """
         scales, size, count = self.scales, memory.size, len(lengths)
         rows, kind = rng.integers(size, size=count), rng.integers(5, size=count)
         latest = memory.row(memory.count - 1 - rng.integers(1 + size // 10, size=count))
-        surprise = np.square(memory.rewards.numpy()[:size] - scales.baseline, dtype=float).cumsum()
+        changes = np.diff(memory.rewards.numpy()[:size]) * (memory.follows.numpy()[: size - 1] == GOES_ON)
+        surprise = (np.square(changes, dtype=float) + 1e-60).cumsum()
         unusual = surprise.searchsorted(rng.random(np.sum(kind == 1)) * surprise[-1])
         rows[kind == 1] = (unusual - rng.integers(2 * LONGEST * scales.pace, size=len(unusual))) % size
         windows = memory.windows(np.where(kind == 0, latest, rows), lengths)
@@ -118,13 +121,13 @@ class SegmentLearner(Compilable):
         pace, via_point = self.scales.pace, self.actor(start)
         via_point = (via_point + _noise(via_point, DREAM_NOISE, rng)).clip(-1, 1)
         end, reward, ending, doubt = self.model(start, via_point, np.full((len(start), 1), pace, "f4"))
-        backup = self.backup(reward, ending, self.scales.discount() ** pace)
+        worth = backup(reward, ending, self.scales.discount() ** pace, self.scales.ended())
         goes_on = rng.random(len(start)) < DREAM_ON * (1 - ending) * (doubt < TRUST)
-        return [start, self.critic.inputs(start, via_point), end, *backup], goes_on
+        return [start, self.critic.inputs(start, via_point), end, *worth], goes_on
 
     def _improve_actor(self, state: np.ndarray, lr: float) -> None:
         """One step up the critic's slope, scaled so that the steepest states do not drown the rest."""
-        done = self.actor.net.run(state, to_descend=True)
+        done = self.actor.net.run(self.scales.inputs(state), to_descend=True)
         via_point = np.tanh(done.out[0])
         gap = via_point - state[:, self.scales.features :]
         slope = 2 * self.stiffness() / self.scales.pace * gap - self.critic.slope(state, via_point)

@@ -1,6 +1,6 @@
 """The samples so far, and windows cut from them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +8,8 @@ from torch import nn
 
 from viatorch.jit import Compilable, Scalar
 
-GOES_ON, CUT, TERMINAL = range(3)  # what follows a row: the next row, something else, or nothing
+CUT, GOES_ON, TERMINAL = range(3)  # what follows a row: something else, the next row, or nothing
+COLUMNS = "starts", "ends", "rewards", "follows"
 
 
 class Windows(NamedTuple):
@@ -53,6 +54,18 @@ class WindowMemory(Compilable):
         self.starts.numpy()[row], self.ends.numpy()[row], self.rewards.numpy()[row] = start, end, reward
         follows[row] = TERMINAL if terminal else CUT
         self.count = count + 1
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Only the rows in use."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({prefix + name: getattr(self, name)[: self.size].clone() for name in COLUMNS})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        size = min(int(state_dict.get(prefix + "count", 0)), self.capacity)
+        for name in COLUMNS:
+            if (rows := state_dict.get(prefix + name)) is not None and len(rows) == size:
+                state_dict[prefix + name] = torch.cat([rows, rows.new_zeros(self.capacity - size, *rows.shape[1:])])
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def windows(self, rows: np.ndarray, wanted: np.ndarray) -> Windows:
         """The windows of `wanted` samples from `rows`. One that meets a cut is shorter."""

@@ -86,11 +86,14 @@ class Networks(Compilable):
         out = (units @ last[:, :-1] + last[:, -1:])[..., : self.outputs]
         return out.reshape(self.copies, *x.shape[:-1], self.outputs)
 
+    def array(self) -> np.ndarray:
+        """`weight`, for a kernel."""
+        return self._require_fit(self.weight.detach().numpy())
+
     def run(self, x: np.ndarray, *, to_descend: bool = False) -> Pass:
-        weight, rows = self.adam.numpy()[0] if to_descend else self.weight.detach().numpy(), len(x)
+        weight, rows = self._require_fit(self.adam.numpy()[0]) if to_descend else self.array(), len(x)
         if x.shape != (rows, self.inputs):
             raise ValueError(f"x should have shape (rows, {self.inputs}), not {x.shape}")
-        self._require_fit(weight)
         x = np.ascontiguousarray(x, np.float32)
         tape = torch.empty(self.copies, self.depth, 2, rows, self.width, dtype=torch.float32).numpy()  # torch aligns it
         gains = np.empty((self.copies, self.depth, rows), np.float32)
@@ -113,13 +116,13 @@ class Networks(Compilable):
 
     def descend(self, done: Pass, slope: np.ndarray, lr: float) -> None:
         """One step of AdamW, after `run(x, to_descend=True)`. The first 50 are shorter, while the moments fill."""
-        gradient, average = self.slopes(done, slope, by_weight=True), self.weight.detach().numpy()
-        self._require_fit(average)
+        gradient, average = self.slopes(done, slope, by_weight=True), self.array()
         self.steps = steps = self.steps + 1
         state = self.adam.numpy().reshape(3, average.size)
         dense.adam(average.ravel(), state, gradient.ravel(), lr * min(1, steps / 50), FOLLOW)
         increment_version(self.weight)
 
-    def _require_fit(self, weight: np.ndarray) -> None:
+    def _require_fit(self, weight: np.ndarray) -> np.ndarray:
         if weight.dtype != np.float32 or weight.shape != (self.copies, self.size) or not weight.flags.c_contiguous:
             raise ValueError(f"NumPy input needs this module's own float32 weights, not {weight.dtype} {weight.shape}")
+        return weight

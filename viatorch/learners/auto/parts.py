@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from viatorch.jit import Compilable, Scalar
+from viatorch.kernels.segments import moments, reach
 from viatorch.learners.auto.memory import Windows
 from viatorch.learners.auto.networks import Array, Networks, library, like
 from viatorch.learners.auto.scales import Scales
@@ -21,19 +22,17 @@ TOLERANCE = 0.04  # the model's error, in standard units, at which it is no long
 MARGIN = 0.03, 0.002  # of the critic's values, below the least reward and above the greatest
 
 
-def line(state: Array, via_point: Array, samples: Array, pace: int) -> Array:
+def line(scales: Scales, state: Array, via_point: Array, samples: Array) -> Array:
     """The networks' input for a straight line from the state's action to `via_point`. `samples` is (..., 1)."""
-    xp, action = library(state), state[..., -via_point.shape[-1] :]
-    half, inverse = (via_point - action) / 2, 1 / samples
-    moments = action + half * (1 + inverse), half * (1 - inverse * inverse), 0 * half
-    return xp.concatenate([state, *moments, xp.log(samples / pace)], -1)
+    mean, slope = moments(state[..., scales.features :], via_point, samples)
+    return scales.inputs(state, mean, slope, 0 * slope, library(state).log(samples / scales.pace))
 
 
-def recorded(state: np.ndarray, windows: Windows, pace: int) -> np.ndarray:
+def recorded(scales: Scales, state: np.ndarray, windows: Windows) -> np.ndarray:
     """The same input for windows of any actions."""
     weights = _moment_weights(windows.actions.shape[1])[windows.length]
-    moments = (weights @ windows.actions).reshape(len(state), -1)
-    return np.concatenate([state, moments, np.log(windows.length[:, None] / pace)], -1, dtype="f4")
+    shape = (weights @ windows.actions).reshape(len(state), -1)
+    return scales.inputs(state, shape, np.log(windows.length[:, None] / scales.pace, dtype="f4"))
 
 
 @functools.lru_cache(8)
@@ -63,22 +62,20 @@ class SegmentModel(Compilable):
     def __init__(self, scales: Scales, width: int) -> None:
         super().__init__()
         self.scales = scales
-        inputs = scales.features + 4 * scales.actions + 1
-        self.net = Networks(inputs, scales.features + 2, copies=2, width=width, depth=3)
+        inputs = 2 * scales.features + 4 * scales.actions + 1
+        self.net = Networks(inputs, scales.features + 2, copies=2, width=width, depth=5)
         self.error = Scalar(0.0)  # the mean size of its errors over a pace, of late
 
     def reach(self, samples: Array) -> Array:
-        """How far each feature usually moves in this time."""
-        straight = like(samples, self.scales.speed) * samples
-        return straight / (1 + straight * straight / 2) ** 0.5
+        return reach(like(samples, self.scales.speed), samples)
 
     def forward(self, state: Array, via_point: Array, samples: Array) -> Prediction:
         xp, scales, features = library(state), self.scales, self.scales.features
-        one, other = self.net(line(state, via_point, samples, scales.pace))
-        mean, reach = (one + other) / 2, self.reach(samples)
+        one, other = self.net(line(scales, state, via_point, samples))
+        mean, far = (one + other) / 2, self.reach(samples)
         low, high = like(state, scales.box)  # a search would exploit whatever lies outside the data
-        end = xp.minimum(xp.maximum(state[..., :features] + mean[..., :features] * reach, low), high)
-        gap = (one - other)[..., :features] * reach
+        end = xp.minimum(xp.maximum(state[..., :features] + mean[..., :features] * far, low), high)
+        gap = (one - other)[..., :features] * far
         ending = (xp.tanh(mean[..., -1]) + 1) * (0.5 * scales.can_end)
         doubt = ((gap * gap).sum(-1) / features + 1e-12) ** 0.5
         return Prediction(xp.concatenate([end, via_point], -1), mean[..., -2] * scales.scatter, ending, doubt)
@@ -116,27 +113,26 @@ class SegmentModel(Compilable):
 
 
 class SegmentCritic(Compilable):
-    """Two estimates of the value of heading for a via-point for one pace, and then following the actor.
+    """The value of heading for a via-point for one pace, and then following the actor.
 
-    The networks give logits between the least and the greatest reward. So their errors shrink near either: where a
+    The network gives a logit between the least and the greatest reward. So its errors shrink near either: where a
     reward is still far off, and where the task is nearly perfect.
 
     Shape:
-        state (..., features + actions), via_point (..., actions) -> (2, ...)
+        state (..., features + actions), via_point (..., actions) -> (...)
     """
 
     def __init__(self, scales: Scales, width: int) -> None:
         super().__init__()
         self.scales = scales
-        self.net = Networks(scales.features + 4 * scales.actions + 1, 1, copies=2, width=width, depth=2)
+        self.net = Networks(2 * scales.features + 4 * scales.actions + 1, 1, copies=1, width=width, depth=4)
 
     def inputs(self, state: Array, via_point: Array) -> Array:
-        pace = self.scales.pace
-        return line(state, via_point, library(state).full_like(state[..., :1], pace), pace)
+        return line(self.scales, state, via_point, library(state).full_like(state[..., :1], self.scales.pace))
 
     def forward(self, state: Array, via_point: Array) -> Array:
         low, high = self._limits()
-        return low + (high - low) * self._share(self.net(self.inputs(state, via_point))[..., 0])
+        return low + (high - low) * self._share(self.net(self.inputs(state, via_point))[0, ..., 0])
 
     def _limits(self) -> tuple[float, float]:
         low, high = self.scales.limits.tolist()
@@ -156,11 +152,11 @@ class SegmentCritic(Compilable):
         return (high - low) * float(abs(miss).mean())
 
     def slope(self, state: np.ndarray, via_point: np.ndarray) -> np.ndarray:
-        """Of the lower estimate, by the via-point."""
+        """Of the value, by the via-point."""
         done, pace, actions = self.net.run(self.inputs(state, via_point)), self.scales.pace, self.scales.actions
         share, (low, high) = self._share(done.out), self._limits()
-        by_out = 2 * (high - low) * share * (1 - share) * (done.out <= done.out[::-1])
-        by_moment = self.net.slopes(done, by_out, by_weight=False)[:, state.shape[1] :]
+        by_out = 2 * (high - low) * share * (1 - share)
+        by_moment = self.net.slopes(done, by_out, by_weight=False)[:, -3 * actions - 1 :]
         return (by_moment[:, :actions] * (1 + 1 / pace) + by_moment[:, actions : 2 * actions] * (1 - pace**-2)) / 2
 
 
@@ -173,7 +169,8 @@ class SegmentActor(Compilable):
 
     def __init__(self, scales: Scales, width: int) -> None:
         super().__init__()
-        self.net = Networks(scales.features + scales.actions, scales.actions, copies=1, width=width, depth=2)
+        self.scales = scales
+        self.net = Networks(2 * scales.features + scales.actions, scales.actions, copies=1, width=width, depth=3)
 
     def forward(self, state: Array) -> Array:
-        return library(state).tanh(self.net(state)[0])
+        return library(state).tanh(self.net(self.scales.inputs(state))[0])

@@ -5,37 +5,47 @@ import torch
 from torch import nn
 
 from viatorch.jit import Compilable, Scalar
+from viatorch.kernels.segments import close_up
 from viatorch.learners.auto.memory import TERMINAL, WindowMemory
 from viatorch.learners.auto.networks import Array, library, like
 
 STRIDE = 0.35  # a pace is the time in which a typical feature moves by this share of its spread
 SLOWEST = 64  # the longest pace, in samples
+NOISY = 0.7  # a feature's jitter is 0.77 for white noise, and less for motion
 PATIENCE = 5000  # paces for which rewards that only charge for the action are ignored
-FORESIGHT = 50  # rewards fade by 1/e in this many paces
+FORESIGHT = 30  # rewards fade by 1/e in this many paces
+ZOOM, FINEST = 0.5, 0.05  # a close-up's gain, for each spread in the best stretches; and the least such spread
 
 
 def find_pace(memory: WindowMemory) -> int:
-    """The fewest samples in which the median feature moves by `STRIDE` of its spread."""
+    """The fewest samples in which the features move by `STRIDE` of their spreads, as an RMS.
+
+    None counts above 1, and one that is nothing but noise does not count.
+    """
     features, rows = memory.features, np.arange(0, memory.size, 1 + memory.size // 1000)
     spread = memory.starts.numpy()[rows, :features].std(0, dtype=float)
     for lag in range(1, SLOWEST + 1):
         windows = memory.windows(rows, np.full(len(rows), lag))
         moves = np.sqrt(np.square(windows.end - windows.start, dtype=float)[:, :features].mean(0))
-        if not moves.any():
-            break
-        moved = np.median((moves / np.maximum(spread, 1e-30))[moves > 0])
-        if moved >= STRIDE:
+        shares = np.minimum(moves / np.maximum(spread, 1e-30), 1)
+        if lag == 1:
+            counts = (moves > 0) & ~((shares == 1) & (_jitters(memory) > NOISY))
+        if not counts.any() or np.mean(shares[counts] ** 2) >= STRIDE**2:
             break
     return lag
 
 
-def jitter(memory: WindowMemory) -> float:
-    """How often the median feature's third difference changes its sign: 0.77 for white noise, and less for motion."""
-    size = memory.size
-    signs = np.sign(np.diff(memory.starts.numpy()[:size, : memory.features].astype(float), 3, axis=0))
+def is_noisy(memory: WindowMemory) -> bool:
+    """Whether most of the sensors are."""
+    jitters = _jitters(memory)
+    return bool(jitters.any() and np.median(jitters[jitters > 0]) > NOISY)
+
+
+def _jitters(memory: WindowMemory) -> np.ndarray:
+    """How often each feature's third difference changes its sign, or 0 if it is mostly still."""
+    signs = np.sign(np.diff(memory.starts.numpy()[: memory.size, : memory.features].astype(float), 3, axis=0))
     pairs = signs[1:] * signs[:-1]
-    moving = (pairs != 0).mean(0) > 0.5
-    return float(np.median((pairs < 0).mean(0)[moving])) if moving.any() else 0.0
+    return (pairs < 0).mean(0) * ((pairs != 0).mean(0) > 0.5)
 
 
 def _is_effort(rewards: np.ndarray, actions: np.ndarray) -> bool:
@@ -63,9 +73,11 @@ class Scales(Compilable):
         self.features, self.actions = len(period) + len(self.angles), actions
         zeros = torch.zeros(self.features + actions, dtype=torch.float32)
         self.frequency = nn.Buffer(zeros.new_tensor([2 * np.pi / period[i] for i in self.angles]), persistent=False)
+        self.origin = nn.Buffer(zeros[: len(period)].clone())  # taken off first, so that float32 keeps the digits
         self.centre, self.spread = nn.Buffer(zeros.clone()), nn.Buffer(zeros + 1)
         self.box = nn.Buffer(torch.stack([zeros - 3, zeros + 3])[:, : self.features].clone())  # of the states seen
         self.speed = nn.Buffer(zeros[: self.features] + STRIDE)  # the RMS change a sample
+        self.focus = nn.Buffer(torch.zeros_like(self.box))  # the close-ups' centres, and their gains
         self.pace = Scalar(1, below=SLOWEST + 1)
         self.baseline, self.unit = Scalar(0.0), Scalar(1.0)
         self.scatter = Scalar(0.0)  # of single rewards, in units; 0 until they tell of a task
@@ -78,7 +90,8 @@ class Scales(Compilable):
 
     def join(self, observation: Array, action: Array) -> Array:
         """The state before it is scaled, as the memory holds it."""
-        xp, parts = library(observation), [observation]
+        xp, observation = library(observation), observation - like(observation, self.origin)
+        parts = [observation]
         if self.angles:
             phase = observation[..., self.angles] * like(observation, self.frequency)
             parts = [observation[..., self.plain], xp.sin(phase), xp.cos(phase)]
@@ -86,6 +99,14 @@ class Scales(Compilable):
 
     def standard(self, joined: Array) -> Array:
         return (joined - like(joined, self.centre)) / like(joined, self.spread)
+
+    def inputs(self, state: Array, *others: Array) -> Array:
+        """A network's input: the state, a close-up of each feature where rewards are best, and `others`.
+
+        A feature's spread is that of its failures. Without close-ups, a runner that once fell cannot see itself lean.
+        """
+        near = close_up(state[..., : self.features], *like(state, self.focus))
+        return library(state).concatenate([state, near, *others], -1)
 
     def discount(self) -> float:
         """Of one sample."""
@@ -110,6 +131,8 @@ class Scales(Compilable):
         baseline, zero = rewards.mean(), [0.0] * bool(endings.any())
         span, totals = min(FORESIGHT * pace, size // 2), rewards.cumsum()
         means = (totals[span:] - totals[:-span]) / span
+        best = starts[:, span // 2 + np.flatnonzero(means >= np.quantile(means, 0.75))]
+        self.focus.numpy()[:] = (best.mean(1) - centre) / spread, ZOOM / np.maximum(best.std(1) / spread, FINEST)
         scatter = np.sqrt(rewards.var() + endings.mean() * pace * baseline**2)
         varies = scatter > 1e-6 * abs(baseline)
         if varies and not zero and size < PATIENCE * pace:

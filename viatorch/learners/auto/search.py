@@ -11,6 +11,7 @@ from torch import nn
 
 from viatorch.checks import Count, NonNegative, checked
 from viatorch.jit import Compilable
+from viatorch.kernels.segments import Stage, play
 from viatorch.learners.auto.learner import CALM, SegmentLearner
 from viatorch.learners.auto.parts import LONGEST
 from viatorch.learners.auto.scales import SLOWEST
@@ -22,6 +23,7 @@ FIRSTS = 0.25, 0.5, 0.75, 1, 1.5, 2, 3, LONGEST  # the durations that the first 
 DRAWS = 61  # sets of noise, used in turn
 WIDEST, FINEST = 1.2, 0.15  # the noise's size is log-uniform, down to FINEST of the policy's own change
 SHRINK = 0.4  # of the noise, from one round to the next
+RISK = 0.5  # what each further pace without feedback costs, as a share of the gap between the elite's first and last
 BLEND = 0.5  # at full caution, the weight of the critic's own opinion of the first via-point
 
 Interval = Annotated[Count, Field(le=SLOWEST)] | None
@@ -77,8 +79,12 @@ class ViaPointSearch(Compilable):
         self, learner: SegmentLearner, state: np.ndarray, draw: int = 0, curiosity: float = 0.0
     ) -> tuple[np.ndarray, int]:
         """The next via-point from one state, and the samples until it. `draw` picks the noise."""
-        knots, curves, best = schedules(learner.scales.pace, learner.model.trusted(), self.interval)
-        plan, action = self.plan.numpy()[: curves.shape[1]], state[None, learner.scales.features :]
+        scales, actions = learner.scales, self.plan.shape[1]
+        if state.shape != (scales.features + actions,) or actions != scales.actions:
+            raise ValueError(f"a state of shape {state.shape} and {actions} actions do not fit this learner")
+        stage, pace, stake = learner.stage(curiosity), scales.pace, 0.0
+        knots, curves, best = schedules(pace, learner.model.trusted(), self.interval)
+        plan, action = self.plan.numpy()[: curves.shape[1]], state[None, scales.features :]
         finest = FINEST * math.sqrt(learner.change + CALM**2) / WIDEST
         leader, sizes = None, WIDEST * finest ** (np.arange(CANDIDATES, dtype="f4")[:, None] // 2 * 0.618 % 1)
         for round_ in range(ROUNDS):
@@ -86,53 +92,37 @@ class ViaPointSearch(Compilable):
             which = np.full(CANDIDATES, best)
             if round_:
                 which[CANDIDATES // 2 :] = (np.arange(CANDIDATES // 2) + draw) % len(knots)
-            points = (plan[knots[which, 1:].T] + noise).clip(-1, 1)
+            points = np.add(plan[knots[which, 1:].T], noise, order="C").clip(-1, 1)
             if round_:
                 points[:, 1] = leader
-            samples = np.diff(knots[which]).T.astype("f4")
-            worth = self._play(learner, state, points, samples, curiosity, None if round_ else noise)
+            samples = np.diff(knots[which]).T.astype("f4", "C")
+            worth = self._worth(learner, stage, state, points, samples, noise[:0] if round_ else noise)
+            worth -= RISK * stake * np.maximum(samples[0] / pace - 1, 0)
             elite = np.argsort(-worth, kind="stable")[:ELITE]
             best, leader, behind = which[elite[0]], points[:, elite[0]], worth[elite[0]] - worth[elite]
-            shares = np.exp(-2.5 * behind / (behind[-1] + 1e-12)) * (which[elite] == best)
+            stake = behind[-1] + 1e-12
+            shares = np.exp(-2.5 * behind / stake) * (which[elite] == best)
             chain = (shares / shares.sum()) @ points[:, elite] if round_ else leader
             plan[:] = curves[best] @ np.concatenate([action, chain])
         first = int(knots[best, 1])
         plan[:-first], plan[-first:] = plan[first:].copy(), plan[-1]
         return chain[0], first
 
-    def _play(
+    def _worth(
         self,
         learner: SegmentLearner,
+        stage: Stage,
         state: np.ndarray,
         points: np.ndarray,
         samples: np.ndarray,
-        curiosity: float,
-        actors_noise: np.ndarray | None,
+        actors_noise: np.ndarray,
     ) -> np.ndarray:
-        """The value of each chain in `points` (segments, CANDIDATES, actions), which become what was played.
-
-        A chain that strays from the first gets the actor's correction, without which an unstable plant would fall in
-        nearly all. With `actors_noise`, every other chain is the actor's own.
-        """
-        scales, stiffness = learner.scales, learner.stiffness()
-        pace, fades = scales.pace, scales.discount() ** samples
-        total = -scales.standing * self.price * (1 - scales.discount()) * pace**2 / samples[0]
-        here = start = np.tile(state, (CANDIDATES, 1))
-        weight = 1.0
-        feedback = (np.minimum(1, pace / samples) * (samples[0] == samples[0, 0]))[..., None]
-        for j, via_point in enumerate(points):
-            if j or actors_noise is not None:
-                advice = learner.actor(here)
-                via_point += feedback[j] * (advice - advice[0])
-                if actors_noise is not None:
-                    via_point[1::2] = (advice + actors_noise[j])[1::2]
-                via_point.clip(-1, 1, out=via_point)
-            gap = via_point - here[:, scales.features :]
-            here, reward, ending, doubt = learner.model(here, via_point, samples[j, :, None])
-            gain, carry = learner.backup(reward, ending, fades[j])
-            gain += curiosity * carry * np.minimum(doubt, 0.3) - stiffness * (gap * gap).sum(-1) / samples[j]
-            total, weight = total + weight * gain, weight * carry
-        total = total + weight * learner.value(here).min(0)
+        """The value of each chain in `points` (segments, chains, actions), as `play` leaves them."""
+        total = -learner.scales.standing * self.price * (1 - stage.discount) * stage.pace**2 / samples[0].astype(float)
+        start = np.tile(state.astype("f4"), (len(total), 1))
+        here, weight = start.copy(), np.ones_like(total)
+        play(stage, here, points, samples, actors_noise, total, weight)
+        total += weight * learner.value(here)
         if blend := BLEND * learner.model.caution():
-            total += blend * (learner.value(start, points[0]).min(0) - total)
+            total += blend * (learner.value(start, points[0]) - total)
         return total

@@ -1,0 +1,112 @@
+"""Chains of segments, played on `via_point_auto`'s model. The formulas take numbers, arrays or tensors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import extending
+
+from viatorch.jit.functions import inline, kernel
+from viatorch.kernels import dense
+
+MOST_DOUBT = 0.3  # that earns a bonus
+
+
+@inline
+def close_up(feature: Any, centre: Any, gain: Any) -> Any:
+    offset = (feature - centre) * gain
+    return offset / (1 + offset * offset) ** 0.5
+
+
+@inline
+def moments(action: Any, via_point: Any, samples: Any) -> tuple[Any, Any]:
+    """The mean and the slope of a sampled straight line. Its curvature is zero."""
+    half, inverse = (via_point - action) / 2, 1 / samples
+    return action + half * (1 + inverse), half * (1 - inverse * inverse)
+
+
+@inline
+def reach(speed: Any, samples: Any) -> Any:
+    """How far a feature usually moves in this time."""
+    straight = speed * samples
+    return straight / (1 + straight * straight / 2) ** 0.5
+
+
+@inline
+def backup(reward: Any, ending: Any, fade: Any, ended: float) -> tuple[Any, Any]:
+    """A segment's value is the first of these, plus the second times the value of its end."""
+    stopped = fade * ending
+    return (1 - fade) * reward + stopped * ended, fade - stopped
+
+
+class Stage(NamedTuple):
+    """What `play` needs of the learner. A network is its weights, its width and its depth."""
+
+    actor: tuple[np.ndarray, int, int]
+    model: tuple[np.ndarray, int, int]
+    focus: np.ndarray
+    speed: np.ndarray
+    box: np.ndarray
+    pace: int
+    discount: float
+    scatter: float
+    ended: float
+    can_end: bool
+    stiffness: float
+    curiosity: float
+
+
+@extending.register_jitable(no_cfunc_wrapper=True)
+def _run(net: Any, x: Any, outputs: int) -> Any:
+    weights, width, depth = net
+    copies, rows = len(weights), len(x)
+    tape, gains = np.empty((copies, depth, 2, rows, width), np.float32), np.empty((copies, depth, rows), np.float32)
+    out = np.empty((copies, rows, dense.padded(outputs)), np.float32)
+    dense.forward(weights, x, tape, gains, out)
+    return out
+
+
+def _play(stage: Any, here: Any, points: Any, samples: Any, actors_noise: Any, total: Any, weight: Any) -> None:
+    """Move `here` (chains, state) along `points` (segments, chains, actions), which become what was played.
+
+    `total` gains what each chain earns, and `weight` fades. A chain that strays from the first gets the actor's
+    correction, without which an unstable plant would fall in nearly all. Unless `actors_noise` is empty, every other
+    chain is the actor's own.
+    """
+    segments, chains, actions = points.shape
+    features, size = len(stage.speed), here.shape[1]
+    seen = size + features
+    sight, x = np.empty((chains, seen), np.float32), np.zeros((chains, seen + 3 * actions + 1), np.float32)
+    for j in range(segments):
+        for i in range(chains):
+            for k in range(size):
+                x[i, k] = sight[i, k] = here[i, k]
+            for k in range(features):
+                x[i, size + k] = sight[i, size + k] = close_up(here[i, k], stage.focus[0, k], stage.focus[1, k])
+        advice = _run(stage.actor, sight, actions)[0]
+        for i in range(chains):
+            feedback = min(1.0, stage.pace / samples[j, i]) * (samples[0, i] == samples[0, 0])
+            for k in range(actions):
+                advice[i, k] = np.tanh(advice[i, k])
+                via = points[j, i, k] + feedback * (advice[i, k] - advice[0, k])
+                if len(actors_noise) and i % 2:
+                    via = advice[i, k] + actors_noise[j, i, k]
+                points[j, i, k] = via = min(max(via, -1.0), 1.0)
+                action, here[i, features + k] = here[i, features + k], via
+                x[i, seen + k], x[i, seen + actions + k] = moments(action, via, samples[j, i])
+                total[i] -= weight[i] * stage.stiffness * (via - action) ** 2 / samples[j, i]
+            x[i, -1] = np.log(samples[j, i] / stage.pace)
+        out = _run(stage.model, x, features + 2)
+        for i in range(chains):
+            one, other, doubt = out[0, i], out[1, i], 0.0
+            for k in range(features):
+                far = reach(stage.speed[k], samples[j, i])
+                here[i, k] = min(max(here[i, k] + (one[k] + other[k]) / 2 * far, stage.box[0, k]), stage.box[1, k])
+                doubt += ((one[k] - other[k]) * far) ** 2 / features
+            reward = (one[features] + other[features]) / 2 * stage.scatter
+            ending = (np.tanh((one[features + 1] + other[features + 1]) / 2) + 1) / 2 if stage.can_end else 0.0
+            gain, carry = backup(reward, ending, stage.discount ** samples[j, i], stage.ended)
+            total[i] += weight[i] * (gain + stage.curiosity * carry * min(doubt**0.5, MOST_DOUBT))
+            weight[i] *= carry
+
+
+play = kernel(_play, boundscheck=True)
