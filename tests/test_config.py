@@ -52,6 +52,7 @@ def test_lengths_as_people_type_them():
 @pytest.mark.parametrize(
     ("agent", "override", "message"),
     [
+        ("via_point", "env.id=Pendulum-v1", "env.id is not a key of this env; choose env=gym"),
         ("via_point", "trails=5", "trails is not a key; did you mean trials?"),
         ("via_point", "+trails=5", "trails is not a key"),
         ("via_point", "agent.critic.gama=0.5", "agent.critic.gama is not a key"),

@@ -4,8 +4,10 @@ import errno
 import math
 import os
 import random
+import shlex
 import signal
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -227,3 +229,11 @@ def test_one_failed_run_does_not_cost_the_others(tmp_path, monkeypatch):
     assert [[run["seed"] for run in summary[kind]] for kind in ("runs", "failed")] == [[1], [0]]
     assert len(curves(tmp_path / "tensorboard/mean")["1_learning/occupancy"]) == 4
     assert kimura_episode(viatorch.load(tmp_path).controller()) == summary["runs"][0]["score"]
+
+
+def test_the_command_that_ctrl_c_prints_resumes_a_run_that_imports_a_module(tmp_path):
+    keys = "agent=kimura_fast", "env=gym", "env.id=gymnasium.envs:Pendulum-v1", "steps=400", "figures=false"
+    with mock.patch("viatorch.experiment.commands.raise_failures", side_effect=KeyboardInterrupt):
+        errors = command(*keys, "num_runs=1", "checks=false", f"hydra.run.dir={tmp_path / 'run'}")[2]
+    assert command(*shlex.split(errors.partition("Go on with: ")[2]), "steps=600", cwd=tmp_path)[0] == 0
+    assert RunFolder(tmp_path / "run").read_summary()["runs"][0]["steps"] == 600

@@ -257,12 +257,27 @@ def test_the_parts_work_on_cuda(trained):
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_the_exported_actor_gives_the_controllers_via_point(trained, tmp_path):
     policy, control = trained.policy(), trained.controller(search=False)
-    torch.onnx.export(policy, (torch.zeros(2), torch.zeros(1)), tmp_path / "actor.onnx", verbose=False)
+    program = torch.export.export(policy, (torch.zeros(2), torch.zeros(1)), strict=False)
+    torch.onnx.export(program, (), tmp_path / "actor.onnx", external_data=False)
     session, seen = onnxruntime.InferenceSession(tmp_path / "actor.onnx"), {"x": [1000.125], "v": [-0.0002]}
     flat = gym.spaces.flatten(Slider.observation_space, seen).astype("f4")
     (via_point,) = session.run(None, {"observation": flat, "action": np.full(1, 2, "f4")})
     actions = [control(seen) for _ in range(policy.samples)]
     np.testing.assert_allclose(actions, np.linspace([2], via_point, policy.samples + 1)[1:], atol=1e-4)
+
+
+def test_there_is_no_policy_while_it_wanders():
+    agent = AutoAgent(KimuraCartPole().spec, **SMALL)
+    feed(agent, 20)
+    for ask in agent.controller, agent.policy:
+        with pytest.raises(ValueError, match="no policy yet"):
+            ask()
+
+
+@pytest.mark.parametrize("observation", [torch.zeros(1), torch.zeros(2, 3), np.zeros(2, "f4")])
+def test_the_policy_refuses_what_it_would_misread(trained, observation):
+    with pytest.raises(ValueError, match="observation should be a tensor of shape"):
+        trained.policy()(observation, torch.zeros(1))
 
 
 @pytest.mark.parametrize(("reward", "feature"), [(np.nan, 0), (np.inf, 0), (1e30, 0), (0, np.nan), (0, -np.inf)])

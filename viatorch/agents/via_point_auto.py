@@ -190,13 +190,22 @@ class AutoAgent(Agent):
 
     def controller(self, engine: Engine = "compiled", *, search: bool = True) -> Controller:
         """A noise-free controller, on a copy of the agent. Without `search` it is the actor alone, once a pace."""
+        self._require_learned()
         twin = copy.copy(self)
         twin.__dict__.update(searches=search, _modules={k: m for k, m in self._modules.items() if k != "memory"})
         return Controller(twin, engine)
 
     def policy(self) -> "Policy":
         """A copy of the actor that works in the plant's own units, for your own torch code or for ONNX."""
+        self._require_learned()
         return Policy(self).eval()
+
+    def _require_learned(self) -> None:
+        if not self.learned:
+            raise ValueError(
+                f"there is no policy yet: learning starts after {self.wander} paces of random via-points, and at least "
+                f"{3 * self.wander} samples. Train for longer, or lower agent.wander"
+            )
 
 
 class Policy(nn.Module):
@@ -208,9 +217,13 @@ class Policy(nn.Module):
 
     def __init__(self, agent: AutoAgent) -> None:
         super().__init__()
-        self.scales, self.actor = copy.deepcopy((agent.learner.scales, agent.learner.actor))
-        self.samples = self.scales.pace
-        self.middle, self.radius = (nn.Buffer(self.scales.centre.new_tensor(x)) for x in (agent.middle, agent.radius))
+        self.actor, self.samples = copy.deepcopy(agent.learner.actor), agent.learner.scales.pace
+        self.sizes = agent.plant.features, agent.plant.actions
+        self.middle, self.radius = (nn.Buffer(agent.start.new_tensor(x)) for x in (agent.middle, agent.radius))
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self.middle + self.radius * self.actor(self.scales(observation, (action - self.middle) / self.radius))
+        for name, given, size in zip(("observation", "action"), (observation, action), self.sizes, strict=True):
+            if not isinstance(given, Tensor) or given.shape[-1:] != (size,):
+                raise ValueError(f"{name} should be a tensor of shape (..., {size})")
+        state = self.actor.scales(observation, (action - self.middle) / self.radius)
+        return self.middle + self.radius * self.actor(state)

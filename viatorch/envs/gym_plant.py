@@ -60,7 +60,8 @@ class GymPlant(Plant):
         try:
             env = gym.make(id, max_episode_steps, **(kwargs or {})) if isinstance(id, str) else id
         except (gym.error.Error, ImportError) as error:
-            raise ValueError(f"id {id!r} cannot be made: {error}") from error
+            hint = " Is it installed, or on PYTHONPATH?" * isinstance(error, ImportError)
+            raise ValueError(f"id {id!r} cannot be made: {error}{hint}") from error
         made = contextlib.ExitStack()
         if env is not id:
             made.callback(env.close)

@@ -36,6 +36,15 @@ def name_of(target: str | type) -> str:
     return target if isinstance(target, str) else f"{target.__module__}.{target.__qualname__}"
 
 
+def foreign(node: Any) -> list[str]:
+    """What must be allowed before a stored copy of this config is built."""
+    if not isinstance(node, dict):
+        return []
+    target, env_id = str(node.get("_target_", "viatorch.")), str(node.get("id"))
+    own = [target] * (not target.startswith("viatorch.")) + [env_id] * (":" in env_id)
+    return own + [name for value in node.values() for name in foreign(value)]
+
+
 def _build(node: Any, key: str, allow: Allowed) -> Any:
     if not isinstance(node, dict) or "_target_" not in node:
         return node

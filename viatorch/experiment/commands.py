@@ -14,7 +14,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from viatorch.experiment.build import Allowed
+from viatorch.experiment.build import Allowed, foreign
 from viatorch.experiment.checkpoint import write_atomically
 from viatorch.experiment.config import MAY_CHANGE_ON_RESUME, Settings, overridden_keys, resolved, settings_for, settle
 from viatorch.experiment.errors import ConfigError, FolderError
@@ -50,7 +50,9 @@ def run(config: DictConfig) -> float:
         return statistics.fmean(rank(run.verdict)[0] for run in runs)
     except KeyboardInterrupt as stop:
         if folder.config.exists():
-            stop.add_note(f"Go on with: resume={shlex.quote(str(folder.path))}")
+            names = _allowed(config) if old else foreign(OmegaConf.to_container(config))
+            words = [f"resume={folder.path}", *[f"allow={names}"] * bool(names)]
+            stop.add_note(f"Go on with: {shlex.join(words)}")
         raise
     finally:
         with contextlib.suppress(OSError):
@@ -72,14 +74,17 @@ def _train(settings: Settings, folder: RunFolder, resume: bool, allow: Allowed) 
     return runs
 
 
+def _allowed(config: DictConfig) -> list[str]:
+    return [config.allow] if isinstance(config.allow, str) else list(config.allow or ())
+
+
 def _resume(config: DictConfig, overrides: list[str], old: RunFolder, folder: RunFolder) -> list[Run]:
     """Go on with `old` in `folder`, which is `old` itself or becomes a copy of it."""
     keys = [key for key in overridden_keys(overrides) if key not in ("resume", "allow")]
     if fixed := [key for key in keys if key not in MAY_CHANGE_ON_RESUME]:
         raise ConfigError(f"{fixed[0]} cannot change on resume; only {', '.join(MAY_CHANGE_ON_RESUME)} can")
     changes = {key: resolved(config[key]) for key in keys}
-    allow = [config.allow] if isinstance(config.allow, str) else list(config.allow or ())
-    stored = old.read_config()
+    allow, stored = _allowed(config), old.read_config()
     if "paper" not in stored:
         settings, studies = _stored_settings(old, changes), {}
     elif stored["paper"] in PAPERS and isinstance(stored.get("studies"), list) and stored["studies"]:

@@ -169,6 +169,10 @@ def overridden_keys(overrides: Sequence[str]) -> list[str]:
 
 
 def unknown_key(key: str) -> ConfigError:
+    group, dot, _ = str(key).partition(".")
+    if dot and group in ("agent", "env"):
+        hint = "choose env=gym first" if key == "env.id" else "`--cfg job` lists them, and +KEY=VALUE adds one"
+        return ConfigError(f"{key} is not a key of this {group}; {hint}")
     near = difflib.get_close_matches(str(key), [field.name for field in dataclasses.fields(Settings)], 1)
     return ConfigError(f"{key} is not a key; " + (f"did you mean {near[0]}?" if near else "`--cfg job` lists them"))
 

@@ -75,7 +75,7 @@ def exceeds(claim: str, what: str, more: np.ndarray, less: np.ndarray, margin: f
     """That the mean of `more` is above that of `less`, or no further below it than `margin`."""
     more, less = more[np.isfinite(more)], less[np.isfinite(less)]
     if min(len(more), len(less)) < 2:
-        return Claim(claim, f"{what}: too few runs to tell", "not")
+        return Claim(claim, f"{what}: too few runs to tell", "untested")
     rng = np.random.default_rng(0)
     gaps = rng.choice(more, (10_000, len(more))).mean(1) - rng.choice(less, (10_000, len(less))).mean(1)
     low, high = np.percentile(gaps, [2.5, 97.5]).tolist()
