@@ -21,7 +21,8 @@ def test_verdicts_follow_from_the_numbers():
     assert [at_least("", "", value, 0.8, 0.5).verdict for value in (0.8, 0.5, 0.49, np.nan)] == verdicts
     assert [at_most("", "", value, 0.0, 0.2).verdict for value in (0.0, 0.2, 0.21, np.nan)] == verdicts
     noise = np.array([-1.0, 1.0] * 10)
-    assert [exceeds("", "", noise + shift, noise).verdict for shift in (1, 0.1, 0, np.nan)] == verdicts
+    assert [exceeds("", "", noise + shift, noise).verdict for shift in (1, 0.1, 0)] == verdicts[:3]
+    assert exceeds("", "", noise + np.nan, noise).verdict == "untested"
     assert exceeds("", "", noise - 0.5, noise, margin=2).verdict == "reproduced"
 
 
@@ -40,9 +41,10 @@ def test_an_experiment_writes_its_report_and_can_be_resumed(paper, length, tmp_p
     (tmp_path / "all/report.md").unlink()
     assert command("resume=all", "figures=true", cwd=tmp_path)[0] == 0
     report = (tmp_path / "all/report.md").read_text(encoding="utf-8")
-    pictures, verdicts = re.findall(r"!\[\]\((.*)\)", report), re.findall(r"\| (reproduced|partly|not) +\|\n", report)
+    pictures = re.findall(r"!\[\]\((.*)\)", report)
+    verdicts = re.findall(r"\| (reproduced|partly|not|untested) +\|\n", report)
     assert len(pictures) >= 5 and all((tmp_path / "all" / picture).exists() for picture in pictures)
-    assert len(verdicts) >= 17 and verdicts[1] == "not"  # nothing is learned in so short a run
+    assert len(verdicts) >= 17 and verdicts[0] == "not"  # nothing is learned in so short a run
 
 
 @pytest.mark.xdist_group("kimura")
