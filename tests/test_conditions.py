@@ -152,6 +152,20 @@ def test_moved_adds_one_reach_from_rest_to_rest():
         assert_close(path.moved()(t), path(t))
 
 
+@pytest.mark.parametrize("batch", [(), (3,), (2, 3)])
+def test_moved_gives_the_same_with_and_without_gradients(batch):
+    points, durations, v, a, _ = problem(0, batch)
+    tracked = layer.plan(points, durations, v, end_velocity="free")
+    untracked = layer.plan(points.detach(), durations.detach(), v.detach(), end_velocity="free")
+    before, t = untracked.points, torch.linspace(-1, 6, 30)
+    for ends in {"goal": a.detach()}, {"start": np.ones(2)}, {"start": v.detach(), "goal": np.ones(2)}:
+        one, other = tracked.moved(**ends), untracked.moved(**ends)
+        assert_close([one.points, one.times, one(t), one(t, 3)], [other.points, other.times, other(t), other(t, 3)])
+    assert torch.equal(untracked.points, before) and untracked.moved(goal=a).points.requires_grad
+    with pytest.raises(ValueError, match="goal is not finite"):
+        untracked.moved(goal=np.array([0, np.nan]))
+
+
 def test_moved_shares_its_shift_between_pauses_for_the_least_jerk():
     def cost(middle):
         return layer.plan([[0], [middle[0]], [1]], [1, 1.5], pauses={1: 1}).jerk_cost().item()

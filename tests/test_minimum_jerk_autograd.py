@@ -63,6 +63,38 @@ def test_kernel_gradients_equal_those_of_the_definition(dtype):
     assert_close(torch.autograd.grad(stretched(*arguments), arguments, create_graph=True), by_definition)
 
 
+@pytest.mark.parametrize("order", range(4))
+@pytest.mark.parametrize(
+    ("batch", "dims", "dtype"), [((), 2, torch.float64), ((2, 3), 40, torch.float64), ((2,), 1, torch.float32)]
+)
+def test_the_layers_one_step_has_the_definitions_gradients(order, batch, dims, dtype):
+    points, durations, t, *_ = inputs(5, batch, dtype)
+    points = (points[..., :1] * torch.arange(1, dims + 1)).sin().detach().requires_grad_()
+    for times in t, t.reshape(-1, 6)[0]:
+        arguments = points, durations, times
+        expected = torch.func.grad(lambda *each: layer(*each, order).square().sum(), (0, 1, 2))(*arguments)
+        for again in False, True:
+            values = layer(*arguments, order)
+            assert len(values.grad_fn.next_functions) == 3 and values.grad_fn.next_functions[0][0].variable is points
+            assert_close(torch.autograd.grad(values.square().sum(), arguments, create_graph=again), expected)
+
+
+def test_the_layers_one_step_has_second_derivatives_and_survives_edits_of_its_arguments():
+    arguments = inputs(4)[:3]
+    assert gradcheck(layer, arguments, check_batched_grad=True)
+    assert gradgradcheck(layer, arguments, fast_mode=True)
+    expected, values = torch.autograd.grad(layer(*arguments).sum(), arguments), layer(*arguments)
+    with torch.no_grad():
+        for tensor in arguments:
+            tensor.mul_(2)
+    assert_close(torch.autograd.grad(values.sum(), arguments), expected)
+
+
+def test_compile_takes_the_layer_itself_as_one_graph():
+    compiled, arguments = torch.compile(layer, fullgraph=True, backend="aot_eager"), inputs(3)[:3]
+    assert_close(*(torch.autograd.grad(f(*arguments).sum(), arguments) for f in (compiled, layer)))
+
+
 def test_any_one_argument_alone_has_second_derivatives():
     arguments = [tensor.detach() for tensor in inputs()]
     for i, argument in enumerate(arguments):

@@ -15,6 +15,7 @@ Value = Any  # a number or a tensor
 
 # Coefficient i adds FACTORS[order, i] * t ** (i - order) to the derivative of that order.
 FACTORS = np.array([(1, 1, 0.5, 1, 1, 1), (0, 1, 1, 3, 4, 5), (0, 0, 1, 6, 12, 20), (0, 0, 0, 6, 24, 60)])
+RATIOS = 1, 1, 1, 6, 24, 120  # of each derivative at the start, to its coefficient
 # The nodes and weights of three-point Gauss-Legendre quadrature on [0, 1]. It is exact for squared jerk, a quartic.
 GAUSS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5), (5 / 18, 8 / 18, 5 / 18)
 POWERS = (-2.5, -1.5, -0.5, -1.5, -0.5)  # of the duration, in the shares of (d, v0, a0, v1, a1) in the cost's root

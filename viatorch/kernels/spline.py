@@ -16,6 +16,7 @@ Array = np.ndarray
 Row = tuple[float, float, float, float, float, float]
 
 BISECTIONS = 30  # a peak's time to 1e-9 of its segment, and so its height to 1e-18
+_WIDE = 32  # dimensions
 
 # The caller brings the scratch, so no references are counted.
 _kernel = partial(kernel, _nrt=False, fastmath={"contract", "nsz"})
@@ -82,12 +83,14 @@ def take(least_share: float, points: Array, durations: Array, knots: Array, span
         knots[i] = points[i]
         good &= abs(points[i]) < np.inf
     for b in range(batch):
-        times[b, 0] = total = 0.0
+        times[b, 0] = total = longest = 0.0
         for k in range(count):
             spans[b, k] = durations[b, k]
             times[b, k + 1] = total = total + durations[b, k]
+            longest = max(longest, durations[b, k])
+        good &= total < np.inf
         for k in range(count):
-            good &= durations[b, k] > least_share * abs(total)
+            good &= durations[b, k] > least_share * longest
     return good
 
 
@@ -189,6 +192,28 @@ def solve_backward(
                     grad_given[b, rows[k, order], d] = work[2 + order, k, d]
 
 
+@_kernel
+def move(times: Array, old: Array, knots: Array, coefficients: Array) -> bool:
+    """Add one reach to a path through `old`, so that it has the ends of `knots`. Returns whether those are finite."""
+    batch, count, dims = old.shape
+    _require(knots.shape == old.shape and times.shape == (batch, count) and count > 1)
+    _require(coefficients.shape == (batch, count - 1, 6, dims))
+    finite = True
+    for b in range(batch):
+        c3, c4, c5 = quintic.coefficients(1.0, 0.0, 0.0, 0.0, 0.0, times[b, count - 1])
+        for k in range(count - 1):
+            for order in range(6):
+                blend = quintic.derivative(order, times[b, k], 0.0, 0.0, 0.0, c3, c4, c5) / quintic.RATIOS[order]
+                for d in range(dims):
+                    shift = knots[b, 0, d] - old[b, 0, d]
+                    change = knots[b, count - 1, d] - old[b, count - 1, d] - shift
+                    coefficients[b, k, order, d] += change * blend + (0.0 if order else shift)
+                    finite &= abs(change) < np.inf
+            for d in range(dims if k else 0):
+                knots[b, k, d] = coefficients[b, k, 0, d]
+    return finite
+
+
 @inline
 def _next_run(times: Array, t: Array, first: int, grace: float, local: Array) -> tuple[int, int, bool]:
     """The segment of sample `first`, the end of the run of samples that share it, and whether they are off the path.
@@ -248,12 +273,9 @@ def evaluate_backward(
     batch, samples, dims = grad.shape
     _require(coefficients.shape == grad_coefficients.shape == (batch, times.shape[1] - 1, 6, dims))
     _require(len(times) == batch and times.shape == grad_times.shape and t.shape == grad_t.shape == (batch, samples))
-    _require(times.shape[1] > 1 and 0 <= order <= 3 and work.shape == (2 + dims, samples))
-    local, rates, by_dimension = work[0], work[1], work[2:]
+    _require(times.shape[1] > 1 and 0 <= order <= 3 and work.shape == (2, samples))
+    local, rates = work[0], work[1]
     for b in range(batch):
-        for sample in range(samples):  # so that the sums over samples read consecutive numbers, and vectorise
-            for d in range(dims):
-                by_dimension[d, sample] = grad[b, sample, d]
         last = 0
         while last < samples:
             first = last
@@ -263,11 +285,21 @@ def evaluate_backward(
             run = range(np.uint64(first), np.uint64(last))
             for m in run:
                 rates[m] = 0.0
-            for d in range(dims):
+            if dims >= _WIDE:  # the same sums, with the dimensions innermost, so that those vectorise
+                for m in run:
+                    s, rate, power = local[m], 0.0, 1.0
+                    for d in range(np.uint64(dims)):
+                        rate += grad[b, m, d] * quintic.derivative(order + 1, s, *_row(coefficients, b, k, d))
+                    rates[m] = rate
+                    for i in range(order, 6):
+                        factor, power = quintic.FACTORS[order, i] * power, power * s
+                        for d in range(np.uint64(dims)):
+                            grad_coefficients[b, k, i, d] += factor * grad[b, m, d]
+            for d in range(dims if dims < _WIDE else 0):
                 x0, v0, a0, c3, c4, c5 = _row(coefficients, b, k, d)
                 m0 = m1 = m2 = m3 = m4 = m5 = 0.0
                 for m in run:
-                    g, s = by_dimension[d, m], local[m]
+                    g, s = grad[b, m, d], local[m]
                     rates[m] += g * quintic.derivative(order + 1, s, x0, v0, a0, c3, c4, c5)
                     g1, s2 = g * s, s * s
                     g2, g3 = g * s2, g1 * s2

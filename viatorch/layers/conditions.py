@@ -1,5 +1,6 @@
 """What a path must do besides passing its points: given velocities and accelerations, pauses, loops and angles."""
 
+import math
 import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -60,7 +61,8 @@ def read_conditions(
     asked, waits = _by_place(count, ends, velocities, accelerations, closed), {}
     for knot, name, value in _by_point("pauses", pauses, count):
         waits[knot] = as_tensor(name, value, points, "points").to(torch.float64, copy=True)
-        require(name, "finite and at least 0", (waits[knot] >= 0) & waits[knot].isfinite())
+        if not (type(value) is float and 0 <= value < math.inf):
+            require(name, "finite and at least 0", (waits[knot] >= 0) & waits[knot].isfinite())
         batch = broadcast(name, waits[knot].shape, batch)
         for place in (2 * knot, 2 * knot + 1):
             if place in asked and not _is_zero(asked[place][1]):

@@ -5,12 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from viatorch.layers import spline, spline_cpu
+from viatorch.layers import plain, spline, spline_cpu
 from viatorch.layers.arguments import Values, as_leader, as_points, as_tensor, broadcast, expand, require_positive
 from viatorch.layers.conditions import ByPoint, Conditions, read_conditions
-from viatorch.layers.path import MinimumJerkPath
-
-_SHORTEST = 1e-13  # of the longest segment: below this share the solve has no correct digits left
+from viatorch.layers.path import MinimumJerkPath, read_order
 
 
 class MinimumJerk(nn.Module):
@@ -29,6 +27,8 @@ class MinimumJerk(nn.Module):
         """Position (order 0), velocity, acceleration or jerk (3) of the path that starts and ends at rest."""
         if not isinstance(points, Tensor):  # then the device may be that of t
             points = as_points(points, durations, t)
+        if (values := plain.sample(points, durations, t, read_order(order))) is not None:
+            return values
         return self.plan(points, durations)(t, order)
 
     def plan(
@@ -61,10 +61,11 @@ class MinimumJerk(nn.Module):
             points = as_leader("points", points, durations, ends, velocities, accelerations, pauses)
         if velocities is accelerations is pauses is period is None and closed is False:
             spans = durations if isinstance(durations, Tensor) else as_tensor("durations", durations, points, "points")
-            if plain := spline_cpu.plan_plainly(points, spans, ends, _SHORTEST):
-                curve, durations, knots, given, times, places, moving = plain
+            if spline_cpu.is_plain(points, spans) and (planned := plain.plan(points, spans, ends, spline.SHORTEST)):
+                path, rows, values, places, moving = planned
+                curve, spans, knots, given, times = map(path.tensor, (path.curve, path.spans, rows, values, path.times))
                 conditions = Conditions(places, given, moving, {}, False, None)
-                return MinimumJerkPath(curve, durations, knots, conditions, points.dtype, times=times)
+                return MinimumJerkPath(curve, spans, knots, conditions, points.dtype, times=times, plain=path)
         points = as_points(points)
         durations, count = as_tensor("durations", durations, points, "points"), points.shape[-2]
         segments = count if closed else count - 1
@@ -73,7 +74,7 @@ class MinimumJerk(nn.Module):
             raise ValueError(
                 f"durations should have shape (..., {segments}) for {whose} points, not {tuple(durations.shape)}"
             )
-        share = require_positive("durations", durations, "segment", _SHORTEST)
+        share = require_positive("durations", durations, "segment", spline.SHORTEST)
         batch = broadcast("durations", durations.shape[:-1], points.shape[:-2])
         knots, conditions = read_conditions(points, batch, ends, velocities, accelerations, pauses, closed, period)
         durations = expand(durations.to(torch.float64, copy=True), (*knots.shape[:-2], segments))

@@ -22,6 +22,7 @@ from viatorch.layers.arguments import (
     same_shape,
 )
 from viatorch.layers.conditions import Conditions, whole_turns
+from viatorch.layers.plain import PlainPath
 
 
 class MinimumJerkPath:
@@ -39,6 +40,7 @@ class MinimumJerkPath:
         dtype: torch.dtype,
         starts: list[int] | None = None,
         times: Tensor | None = None,
+        plain: PlainPath | None = None,
     ) -> None:
         # `curve` (..., S, 6, D) and `spans` (..., S) are the coefficients and durations of the pieces, without pauses.
         # `starts` is the number of pieces before each knot. It is None where a segment is one piece.
@@ -46,8 +48,7 @@ class MinimumJerkPath:
         self._conditions, self._like = conditions, Kind(dtype, knots.device)
         self._played, spans = self._with_pauses() if conditions.pauses else (curve, spans)
         self._times = pad(spans.cumsum(-1), (1, 0)) if times is None else times
-        self._played_spans = spans
-        self._plain: spline_cpu.PlainPath | None = None
+        self._played_spans, self._plain = spans, plain
 
     @property
     def points(self) -> Tensor:
@@ -81,7 +82,7 @@ class MinimumJerkPath:
 
         One number gives (..., D). Before the start and after the end, the path stands still at that end.
         """
-        order = _order(order)
+        order = read_order(order)
         if type(t) is float and (plain := self._as_plain()):
             values = plain.evaluate(t, order, spline.GRACE[self._like.dtype])
             if values is not None:
@@ -118,7 +119,7 @@ class MinimumJerkPath:
 
     def bounds(self, order: int = 0) -> tuple[Tensor, Tensor]:
         """The exact lowest and highest position (order 0), velocity, acceleration or jerk (3), each (..., D)."""
-        order = _order(order)
+        order = read_order(order)
         bounds = spline_cpu.bounds(self._curve, self._spans, order)
         if order == 3 and self._conditions.pauses:
             bounds = torch.stack([bounds[..., 0, :].clamp(max=0), bounds[..., 1, :].clamp(min=0)], -2)
@@ -126,7 +127,7 @@ class MinimumJerkPath:
 
     def peak(self, order: int) -> Tensor:
         """The exact largest absolute position (order 0), velocity, acceleration or jerk (3): (..., D)."""
-        return spline_cpu.peak(self._curve, self._spans, _order(order)).to(self._like.dtype)
+        return spline_cpu.peak(self._curve, self._spans, read_order(order)).to(self._like.dtype)
 
     def within(self, velocity: Values = None, acceleration: Values = None, jerk: Values = None) -> "MinimumJerkPath":
         """The path at the fastest uniform pace that keeps every dimension inside these limits.
@@ -169,12 +170,18 @@ class MinimumJerkPath:
         closed, period = self._conditions.closed, self._conditions.period
         if closed and goal is not None:
             raise ValueError("goal cannot be given for a closed path, which ends where it starts")
+        if (
+            self._is_one_reach()
+            and (plain := self._as_plain(self._knots))
+            and (new := plain.moved(self._knots, start, goal))
+        ):
+            return MinimumJerkPath(new[0], self._spans, new[1], self._conditions, self._like.dtype, times=self._times)
         batch, dims, shifts = tuple(self._spans.shape[:-1]), self._knots.shape[-1], []
         for name, value, old in (("start", start, self._knots[..., 0, :]), ("goal", goal, self._knots[..., -1, :])):
-            new = old if value is None else as_tensor(name, value, self._like, "the path")
-            batch = per_dimension(name, new, batch, dims)
-            require_finite(name, new)
-            shifts.append((new - old)[..., None, :])
+            end = old if value is None else as_tensor(name, value, self._like, "the path")
+            batch = per_dimension(name, end, batch, dims)
+            require_finite(name, end)
+            shifts.append((end - old)[..., None, :])
         path, change = self._expanded(batch), shifts[0 if closed else 1] - shifts[0]
         if period is not None:
             change = change - whole_turns(change, period)
@@ -190,12 +197,20 @@ class MinimumJerkPath:
     def __repr__(self) -> str:
         return f"MinimumJerkPath(points={tuple(self.points.shape)}, dtype={self._like.dtype})"
 
-    def _as_plain(self, *arguments: Tensor) -> spline_cpu.PlainPath | None:
+    def _is_one_reach(self) -> bool:
+        """Whether nothing is asked of the path between its two ends, and each segment is one piece."""
+        conditions, last = self._conditions, 2 * self._spans.shape[-1]
+        special = self._starts or conditions.pauses or conditions.closed or conditions.period is not None
+        return not (special or any(1 < place < last for place in conditions.places))
+
+    def _as_plain(self, *arguments: Tensor) -> PlainPath | None:
         """The path as arrays, if a call with these arguments need not go through torch."""
         if not spline_cpu.is_plain(self._played, self._times, *arguments):
             return None
         if self._plain is None:
-            self._plain = spline_cpu.PlainPath(self._played, self._played_spans, self._times, self._like.dtype)
+            batch = self._times.shape[:-1]
+            arrays = spline_cpu.arrays(batch, self._played, self._played_spans, self._times)
+            self._plain = PlainPath(tuple(batch), self._like.dtype, *arrays)
         return self._plain
 
     def _copy(self, tensor: Tensor) -> Tensor:
@@ -262,7 +277,7 @@ class MinimumJerkPath:
         return torch.cat([*curves, self._curve[..., done:, :, :]], -3), torch.cat([*spans, self._spans[..., done:]], -1)
 
 
-def _order(order: int) -> int:
+def read_order(order: int) -> int:
     if not isinstance(order, (int, np.integer)) or not 0 <= order <= 3:
         raise ValueError(f"order should be 0 (position), 1 (velocity), 2 (acceleration) or 3 (jerk), not {order!r}")
     return int(order)

@@ -15,7 +15,7 @@ from viatorch.layers.tridiagonal import solve_tridiagonal
 
 # A time this share past the end is the end, rounded: the sum of the durations depends on who adds them up.
 GRACE = {torch.float32: 2.0**-22, torch.float64: 2.0**-44}
-BRIEF = 1e-3  # of the longest segment
+BRIEF, SHORTEST = 1e-3, 1e-13  # of the longest segment; below the second, the solve has no correct digits left
 
 
 def tie_repeats(points: Tensor, durations: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ def blend(durations: Tensor) -> Tensor:
 def advance(coefficients: Tensor, time: Tensor) -> Tensor:
     """The same polynomials, each as from that `time` (..., S) into it."""
     rows = [quintic.derivative(n, time[..., None], *coefficients.unbind(-2)) for n in range(6)]
-    return torch.stack([row / factor for row, factor in zip(rows, (1, 1, 1, 6, 24, 120), strict=True)], -2)
+    return torch.stack([row / factor for row, factor in zip(rows, quintic.RATIOS, strict=True)], -2)
 
 
 def _blocks(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:

@@ -22,7 +22,6 @@ Gradients = tuple[Tensor, Tensor, Tensor]
 
 _ops = torch.ops.viatorch
 _requires_grad = operator.attrgetter("requires_grad")
-_DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
 def solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
@@ -30,7 +29,7 @@ def solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -
         return spline.solve(points, durations, given, places)
     if torch.compiler.is_compiling():
         return _ops.solve(points, durations, given, places)
-    return (_Solve.apply if _tracked(points, durations, given) else _solve)(points, durations, given, places)
+    return (_Solve.apply if tracked(points, durations, given) else _solve)(points, durations, given, places)
 
 
 def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
@@ -38,7 +37,7 @@ def evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: 
         return spline.evaluate(coefficients, times, t, order, grace, dtype)
     if torch.compiler.is_compiling():
         return _ops.evaluate(coefficients, times, t, order, grace, dtype)
-    function = _Evaluate.apply if _tracked(coefficients, times, t) else _evaluate
+    function = _Evaluate.apply if tracked(coefficients, times, t) else _evaluate
     return function(coefficients, times, t, order, grace, dtype)
 
 
@@ -61,77 +60,10 @@ def peak(coefficients: Tensor, durations: Tensor, order: int) -> Tensor:
 
 def is_plain(*tensors: Tensor) -> bool:
     """Whether a kernel may be called on these tensors with torch none the wiser."""
-    return kernels_apply(tensors[0]) and not _tracked(*tensors)
+    return kernels_apply(tensors[0]) and not tracked(*tensors)
 
 
-def plan_plainly(points: Any, durations: Any, ends: tuple[Any, ...], least_share: float) -> tuple[Any, ...] | None:
-    """The coefficients, spans, knots, given values, times, places, and whether an end moves, for the usual call.
-
-    This has little overhead. It is None for any other call, or for a bad one: the general way then takes it.
-    """
-    if not (type(points) is type(durations) is Tensor and is_plain(points, durations) and durations.is_cpu):
-        return None
-    shape, known = tuple(points.shape), points.dtype == durations.dtype and points.dtype in _DTYPES
-    if not (
-        known and len(shape) > 1 and durations.shape == (*shape[:-2], shape[-2] - 1) and durations.numel() * shape[-1]
-    ):
-        return None
-    *batch, count, dims = shape
-    size, places, values = math.prod(batch), list[int](), list[tuple[int, np.ndarray]]()
-    for place, end in zip((0, 1, 2 * count - 2, 2 * count - 1), ends, strict=True):
-        if type(end) is Tensor and end.dtype is points.dtype and end.is_cpu and not end.requires_grad:
-            if end.shape != (dims,) and end.shape != (*batch, dims):
-                return None
-            values.append((len(places), end.numpy().reshape(-1, dims)))
-        elif end is not None:
-            if count > 2 and isinstance(end, str) and end == "free":
-                continue
-            return None
-        places.append(place)
-    knots, spans, times = np.empty((size, count, dims)), np.empty((size, count - 1)), np.empty((size, count))
-    flat, rows = np.asarray(points.numpy(), float).ravel(), np.asarray(durations.numpy(), float, "C").reshape(size, -1)
-    if not kernels.take(least_share, flat, rows, knots.ravel(), spans, times):
-        return None
-    curve, given = np.empty((size, count - 1, 6, dims)), np.zeros((size, len(places), dims))
-    for row, value in values:
-        given[:, row] = value
-    if values and not np.isfinite(given).all():
-        return None
-    kernels.solve(*_system(points, places), knots, spans, given, curve)
-    arrays = curve, spans, knots, given, times
-    return (
-        *[torch.from_numpy(x if len(batch) == 1 else x.reshape((*batch, *x.shape[1:]))) for x in arrays],
-        places,
-        bool(values),
-    )
-
-
-class PlainPath:
-    """The arrays of a path that needs no gradient. Small calls are mostly overhead, which this skips."""
-
-    def __init__(self, coefficients: Tensor, durations: Tensor, times: Tensor, dtype: torch.dtype) -> None:
-        self.batch, self.dtype = tuple(times.shape[:-1]), _DTYPES[dtype]
-        self.coefficients, self.durations, self.times = _arrays(times.shape[:-1], coefficients, durations, times)
-
-    def evaluate(self, t: Tensor | float, order: int, grace: float) -> Tensor | None:
-        """As `evaluate`, for one number, one row of times, or one row a path. None for other times, or bad ones."""
-        times = np.asarray(t if isinstance(t, float) else t.numpy(), np.float64, order="C")
-        shape = times.shape
-        if len(shape) > 1 and shape[:-1] != self.batch:
-            return None
-        times = times.reshape(len(self.times) if len(shape) > 1 else 1, shape[-1] if shape else 1)
-        dims = self.coefficients.shape[3]
-        out = np.empty((len(self.times), times.shape[1], dims), self.dtype)
-        finite = kernels.evaluate(order, grace, np.empty(times.shape[1]), self.coefficients, self.times, times, out)
-        return torch.from_numpy(out.reshape(*self.batch, *shape[-1:], dims)) if finite else None
-
-    def jerk_cost(self) -> Tensor:
-        out = np.empty(len(self.durations))
-        kernels.jerk_cost(self.coefficients, self.durations, out)
-        return torch.from_numpy(out.reshape(self.batch).astype(self.dtype, copy=False))
-
-
-def _tracked(*tensors: Tensor) -> bool:
+def tracked(*tensors: Tensor) -> bool:
     """Whether torch has to see the call."""
     return torch.compiler.is_compiling() or (torch.is_grad_enabled() and any(map(_requires_grad, tensors)))
 
@@ -171,21 +103,24 @@ def _new_gradients(first: Tensor, second: Tensor, third: Tensor, *_: Any) -> Gra
 @_operator(_new_coefficients)
 def _solve(points: Tensor, durations: Tensor, given: Tensor, places: list[int]) -> Tensor:
     out = _new_coefficients(points, durations, given, places)
-    kernels.solve(*_system(points, places), *_arrays(durations.shape[:-1], points, durations, given, out))
+    kernels.solve(
+        *system(points.shape[-2], points.shape[-1], places),
+        *arrays(durations.shape[:-1], points, durations, given, out),
+    )
     return out
 
 
 @_operator(_new_samples)
 def _evaluate(coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, dtype: torch.dtype) -> Tensor:
     out = _new_samples(coefficients, times, t, order, grace, dtype)
-    kernels.evaluate(order, grace, np.empty(t.shape[-1]), *_arrays(t.shape[:-1], coefficients, times, t, out))
+    kernels.evaluate(order, grace, np.empty(t.shape[-1]), *arrays(t.shape[:-1], coefficients, times, t, out))
     return out
 
 
 @_operator(_new_places)
 def _locate_bounds(coefficients: Tensor, durations: Tensor, order: int) -> tuple[Tensor, Tensor, Tensor]:
     out = _new_places(coefficients, durations, order)
-    kernels.locate_bounds(order, *_arrays(durations.shape[:-1], coefficients, durations, *out))
+    kernels.locate_bounds(order, *arrays(durations.shape[:-1], coefficients, durations, *out))
     return out
 
 
@@ -195,7 +130,8 @@ def _solve_backward(
 ) -> Gradients:
     out = _new_gradients(points, durations, given)
     kernels.solve_backward(
-        *_system(points, places), *_arrays(durations.shape[:-1], durations, coefficients, grad, *out)
+        *system(points.shape[-2], points.shape[-1], places),
+        *arrays(durations.shape[:-1], durations, coefficients, grad, *out),
     )
     return out
 
@@ -205,8 +141,8 @@ def _evaluate_backward(
     coefficients: Tensor, times: Tensor, t: Tensor, order: int, grace: float, grad: Tensor
 ) -> Gradients:
     out = _new_gradients(coefficients, times, t)
-    work = np.empty((2 + grad.shape[-1], t.shape[-1]))
-    kernels.evaluate_backward(order, grace, work, *_arrays(t.shape[:-1], coefficients, times, t, grad, *out))
+    work = np.empty((2, t.shape[-1]))
+    kernels.evaluate_backward(order, grace, work, *arrays(t.shape[:-1], coefficients, times, t, grad, *out))
     return out
 
 
@@ -222,16 +158,16 @@ def _save_evaluate(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _differentiate_solve(backward: Callable[..., Gradients], ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     *inputs, coefficients = ctx.saved_tensors
-    if _backward_kernels_apply(grad):
+    if backward_kernels_apply(grad):
         return *backward(*inputs, ctx.places, coefficients, grad), None
-    return *_backward_by_definition(partial(spline.solve, places=ctx.places), grad, *inputs), None
+    return *backward_by_definition(partial(spline.solve, places=ctx.places), grad, *inputs), None
 
 
 def _differentiate_evaluate(backward: Callable[..., Gradients], ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    if _backward_kernels_apply(grad):
+    if backward_kernels_apply(grad):
         return *backward(*ctx.saved_tensors, ctx.order, ctx.grace, grad), None, None, None
     definition = partial(spline.evaluate, order=ctx.order, grace=ctx.grace, dtype=ctx.dtype)
-    return *_backward_by_definition(definition, grad, *ctx.saved_tensors), None, None, None
+    return *backward_by_definition(definition, grad, *ctx.saved_tensors), None, None, None
 
 
 def _with_gradient(function: Any, backward: Any, save: Any, differentiate: Any) -> Any:
@@ -251,12 +187,12 @@ _Solve = _with_gradient(_solve, _solve_backward, _save_solve, _differentiate_sol
 _Evaluate = _with_gradient(_evaluate, _evaluate_backward, _save_evaluate, _differentiate_evaluate)
 
 
-def _backward_kernels_apply(grad: Tensor) -> bool:
+def backward_kernels_apply(grad: Tensor) -> bool:
     """Not if the gradient will be differentiated in turn, or is one of a batch (`is_grads_batched`)."""
     return not torch.is_grad_enabled() and kernels_apply(grad) and torch._C._has_storage(grad)
 
 
-def _backward_by_definition(
+def backward_by_definition(
     definition: Callable[..., Tensor], grad: Tensor, *inputs: Tensor
 ) -> tuple[Tensor | None, ...]:
     create_graph = torch.is_grad_enabled()
@@ -267,9 +203,8 @@ def _backward_by_definition(
     return tuple(next(grads) if view.requires_grad else None for view in views)
 
 
-def _system(points: Tensor, places: Sequence[int]) -> tuple[np.ndarray, ...]:
+def system(count: int, dims: int, places: Sequence[int]) -> tuple[np.ndarray, ...]:
     """The rows of the given values, and the solver's scratch."""
-    count, dims = points.shape[-2:]
     return _rows(count, tuple(places)), np.empty((5, count, dims)), np.empty((count, 4))
 
 
@@ -280,9 +215,9 @@ def _rows(count: int, places: tuple[int, ...]) -> np.ndarray:
     return rows.reshape(count, 2)
 
 
-def _arrays(batch: torch.Size, *tensors: Tensor) -> list[np.ndarray]:
+def arrays(batch: torch.Size, *tensors: Tensor) -> list[np.ndarray]:
     """Contiguous arrays with one batch dimension. They share memory with the tensors that are contiguous."""
-    arrays = [np.ascontiguousarray(tensor.numpy()) for tensor in tensors]
+    views = [np.ascontiguousarray(tensor.numpy()) for tensor in tensors]
     if len(batch) < 2:  # the usual cases, which are quicker so
-        return arrays if batch else [array[None] for array in arrays]
-    return [array.reshape(math.prod(batch), *array.shape[len(batch) :]) for array in arrays]
+        return views if batch else [view[None] for view in views]
+    return [view.reshape(math.prod(batch), *view.shape[len(batch) :]) for view in views]

@@ -43,8 +43,9 @@ class FittedPath(MinimumJerkPath):
         periods: Array,
     ) -> None:
         vars(self).update(vars(path))
+        period = self._knots.new_tensor(periods) if periods.any() else None
         # Nobody asked for the fitted ends, so `within` scales them with the pace and keeps the shape.
-        self._conditions = self._conditions._replace(moving=False, period=self._knots.new_tensor(periods))
+        self._conditions = self._conditions._replace(moving=False, period=period)
         self.end_conditions, self.row_times, self.left_out = end_conditions, row_times, left_out
         self.tolerance = tolerance
 
