@@ -29,6 +29,7 @@ from viatorch.experiment import checkpoint, memory
 from viatorch.experiment.config import settings_for
 from viatorch.experiment.errors import ConfigError, FolderError, RunError
 from viatorch.experiment.folder import RunFolder
+from viatorch.experiment.tables import runs_table
 from viatorch.experiment.training import make_runs, on_worker, raise_failures, train_in_folder
 from viatorch.plants import KimuraCartPole
 
@@ -58,6 +59,17 @@ def test_a_run_folder_holds_everything(tmp_path):
     board = events(tmp_path / "tensorboard/mean")
     assert len(board.Tags()["images"]) == 3
     assert b"agent.critic.gamma" in board.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+
+
+@pytest.mark.parametrize("threshold", [None, 0.8])
+def test_the_table_counts_solved_runs_only_where_the_plant_says_what_that_means(threshold):
+    plant, run = (
+        KimuraCartPole(),
+        {"seed": 0, "solved": False, "first_success_steps": None, "steps": 1, "check_steps": 0},
+    )
+    plant.threshold = threshold
+    text = runs_table({"runs": [run], "train_seconds": 1, "train_cpu_seconds": 1}, plant)
+    assert ("0 of 1" in text) == ("solved" in text) == (threshold is not None)
 
 
 def test_a_folder_with_results_or_in_use_is_refused(tmp_path):

@@ -40,6 +40,8 @@ def median(runs: list[dict[str, Any]], key: str) -> float:
 
 def runs_table(summary: dict[str, Any], plant: Plant) -> str:
     runs, keys = summary["runs"], ["score", "best_score", "solved", "first_success_steps", *plant.metrics]
+    if plant.threshold is None and not any(run["first_success_steps"] for run in runs):  # nothing counts as solved
+        del keys[2:4]
     medians = [f"{sum(r[key] for r in runs)} of {len(runs)}" if key == "solved" else median(runs, key) for key in keys]
     rows = [[str(run["seed"]), *(run.get(key) for key in keys)] for run in runs] + [["median", *medians]]
     steps, checks = (sum(run[key] for run in runs) for key in ("steps", "check_steps"))

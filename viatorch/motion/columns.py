@@ -26,7 +26,10 @@ def read_columns(t: Values, x: Values) -> tuple[Array, Array, Tensor]:
     like = as_leader("x", x if isinstance(x, Tensor) else _filled("x", x)).detach()
     positions = like.numpy(force=True).astype(np.float64, copy=False)
     if like.ndim < 2 or like.shape[-2] != stamps.shape[-1] or like.shape[-1] == 0:
-        raise ValueError(f"x should have shape ({stamps.shape[-1]}, D), one row for each time, not {positions.shape}")
+        hint = ': for one column, pass x[:, None] or table[["x"]]' * (positions.shape == stamps.shape[-1:])
+        raise ValueError(
+            f"x should have shape ({stamps.shape[-1]}, D), one row for each time, not {positions.shape}{hint}"
+        )
     batch = broadcast("t", stamps.shape[:-1], positions.shape[:-2])
     times = _since_first(stamps)
     if times.shape[:-1] != positions.shape[:-2]:

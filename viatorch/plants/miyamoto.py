@@ -103,6 +103,7 @@ class MiyamotoCartPole(CartPole):
         for (cart, pole, action), size in zip(axes.T, (5, 2), strict=True):
             for trial in trials:
                 style = {"c": "C0", "label": "no noise"} if trial is episode else {"c": "0.8", "lw": 0.6}
+                style |= {"label": "with noise"} if trial is trials[0] is not episode else {}
                 t = np.arange(len(trial.states)) * DT
                 cart.plot(t, trial.states[:, X], **style)
                 pole.plot(*broken_at_wraps(t, trial.states[:, THETA]), **style)
@@ -120,7 +121,8 @@ class MiyamotoCartPole(CartPole):
                 cart.plot(decisions * DT + marks[:, 0], marks[:, 1], "x", ms=size, color="C3", label="tentative")
             plot_actions(action, episode, DT, size, ["no noise"])
             action.set(xlabel="time (s)")
-        axes[0, 0].set(ylabel="x (m)", xlim=(0, max(2.5, episode.goal.argmax() * DT + 1)))
+        axes[0, 1].set(title="The whole trial")
+        axes[0, 0].set(title="The swing", ylabel="x (m)", xlim=(0, max(2.5, episode.goal.argmax() * DT + 1)))
         axes[0, 1].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         axes[1, 0].set(ylabel="θ (rad)")
         axes[2, 0].set(ylabel="action (m/s²)")
