@@ -20,7 +20,7 @@ from auto_tasks.cases import CASES
 from auto_tasks.measure import measure
 from matplotlib.figure import Figure
 
-ROOT, FIRST_SEED = Path(__file__).parents[1], 2000
+ROOT, FIRST_SEED = Path(__file__).parents[1], 4000
 MEDIANS = "score", "action_change", "interval", "actor_score", "step_ms", "decision_ms", "megabytes"
 DRAWN = {"suite/cartpole-swingup": 400, "suite/pendulum-swingup": 600, "gym/mountain_car": 80}  # samples of each
 

@@ -195,7 +195,8 @@ def test_the_parts_work_alone_in_torch(trained):
 @pytest.mark.parametrize("can_end", [False, True])
 def test_the_search_plays_chains_as_the_torch_modules_do(trained, can_end):
     learner, rng = copy.deepcopy(trained.learner), np.random.default_rng(0)
-    scales, scales.can_end = learner.scales, can_end
+    scales, scales.can_end, learner.lasts, learner.model.error = learner.scales, can_end, can_end, 0.0
+    assert (learner.homing() > 0) == can_end
     state, noise = (rng.uniform(-1, 1, shape).astype("f4") for shape in ((4, 3), (3, 4, 1)))
     samples, points = rng.integers(1, 9, (3, 4)).astype("f4"), np.zeros_like(noise)
     here, total, weight = state.copy(), np.zeros(4), np.ones(4)
@@ -205,12 +206,29 @@ def test_the_search_plays_chains_as_the_torch_modules_do(trained, can_end):
     for via_point, length, shift in zip(*map(torch.from_numpy, (points, samples, noise)), strict=True):
         torch.testing.assert_close(via_point[1::2], (learner.actor(state) + shift)[1::2].clip(-1, 1), atol=1e-4, rtol=0)
         rough = learner.stiffness() * (via_point - state[:, 2:])[:, 0] ** 2 / length
+        far = learner.homing() * ((state[:, :2] - scales.focus[0]) ** 2 / (1 + scales.focus[1] ** 2)).sum(1)
         state, reward, ending, doubt = learner.model(state, via_point, length[:, None])
         kept = scales.discount() ** length
-        gain = (1 - kept) * reward + kept * (ending * scales.ended() + (1 - ending) * 0.5 * doubt.clip(max=0.3))
+        gain = (1 - kept) * (reward - far) + kept * (ending * scales.ended() + (1 - ending) * 0.5 * doubt.clip(max=0.3))
         earned, fade = earned + fade * (gain - rough), fade * kept * (1 - ending)
     for got, expected in (here, state), (total, earned), (weight, fade):
         np.testing.assert_allclose(got, expected.detach(), atol=1e-4)
+
+
+def test_only_long_episodes_pay_for_straying(trained):
+    agent = AutoAgent(KimuraCartPole().spec, **SMALL | {"wander": 10, "updates": 0.01, "interval": 1})
+    feed(agent, 40)
+    agent.upkeep()
+    for samples, lasts in (100, False), (100, False), (103, True):
+        feed(agent, samples)
+        assert agent.learner.lasts == lasts
+
+    learner = copy.deepcopy(trained.learner)
+    learner.model.error, states = 0.0, torch.zeros(3, 3)
+    states[:, :2] = learner.scales.focus[0] + torch.tensor([[0.0], [1.0], [-2.0]])
+    before, learner.lasts = learner.value(states), True
+    home, near, far = (before - learner.value(states)).tolist()
+    assert home == 0 < near and far == pytest.approx(4 * near, rel=0.01)
 
 
 def test_a_search_refuses_another_learner(trained):

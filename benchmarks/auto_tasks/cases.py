@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -88,7 +88,7 @@ def _cases() -> dict[str, Case]:
                 same.make, same.steps, same.episodes, keys={"interval": interval}
             )
     for name, steps in ("pendulum", 5000), ("double_pendulum", 15_000), ("reacher", 30_000):
-        cases[f"sac/{name}_longer"] = Case(cases[f"gym/{name}"].make, steps, cases[f"gym/{name}"].episodes, sac=True)
+        cases[f"sac/{name}_longer"] = replace(cases[f"sac/{name}"], steps=steps, seeds=1)
     for key, value in ("price", 0.0), ("price", 0.05), ("roughness", 0.0), ("roughness", 0.05):
         cases[f"keys/pendulum_{key}_{value}"] = Case(pendulum, 1600, 100, keys={key: value})
     return cases

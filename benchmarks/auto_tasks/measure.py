@@ -53,7 +53,10 @@ def _test(
     episodes: int,
     decided: Callable[[], bool] = lambda: True,
 ) -> dict[str, Any]:
-    """Episodes without noise, in a plain loop. `first` is the start of the first, for the picture."""
+    """Episodes without noise, in a plain loop. `first` is the start of the first, for the picture.
+
+    An episode's change of the action counts the jump from rest to its first one.
+    """
     total, changes, decisions, steps, first = 0.0, [], [], 0, None
     for episode in range(episodes):
         seen, over, actions, knots = env.reset(seed=TEST_SEED + episode)[0], False, [], []
@@ -68,12 +71,12 @@ def _test(
             seen, reward, terminated, truncated, _ = env.step(action)
             total, over = total + float(reward), terminated or truncated
             actions.append(2 * action / (env.action_space.high - env.action_space.low))
-        changes.append(np.diff(actions, axis=0))
+        changes.append(np.sqrt(np.mean(np.diff(actions, axis=0, prepend=0) ** 2)))
         steps += len(actions)
         first = first or {"actions": np.round(actions, 4)[:, 0].tolist(), "knots": knots[1:]}
     return {
         "score": total / episodes,
-        "action_change": float(np.sqrt(np.mean(np.concatenate(changes) ** 2))),
+        "action_change": float(np.mean(changes)),
         "interval": steps / len(decisions),
         "decision_ms": 1000 * float(np.percentile(decisions, 99)),
         "first": first,

@@ -14,7 +14,7 @@ agent:
   _target_: viatorch.agents.via_point_auto.AutoAgent
   plant: ${plant}
   price: 0.003  # of a decision: more gives fewer via-points
-  roughness: 0.007  # more gives smoother actions
+  roughness: 0.014  # more gives smoother actions
   interval: null  # a number of samples fixes the timing
   updates: 1.0
   wander: 100

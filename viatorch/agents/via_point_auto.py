@@ -25,9 +25,10 @@ UPKEEP_EVERY = 50  # samples
 UPDATES = 3.2  # a sample, at first and at a pace of 1
 MOOD = 25  # paces for which one level of daring lasts
 CURIOSITY = 0.03  # at full daring: the value of a doubt of 1
-NOISE, LEAST_NOISE = 0.5, 0.12  # at full daring: on a via-point, as a share of the policy's own change, and besides
+NOISE, LEAST_NOISE = 0.55, 0.31  # at full daring: on a via-point, as a share of the policy's own change, and besides
 KNOCK, STALE = 1.5, 100  # at full daring, the noise that makes a fresh start in an episode older than so many paces
 BELIEF = 0.65  # with noisy sensors, the state is this share the model's prediction, and the rest as seen
+SOBER_BELIEF = 0.45  # when nothing is learned: the model needs clean examples, but control suffers more from lag
 LARGEST = 1e18  # of an observation or a reward, whose square must be a float32
 
 
@@ -55,7 +56,7 @@ class AutoAgent(Agent):
         plant: PlantSpec,
         *,
         price: NonNegative = 0.003,
-        roughness: NonNegative = 0.007,
+        roughness: NonNegative = 0.014,
         interval: Interval = None,
         updates: Annotated[Positive, Field(le=100)] = 1.0,
         wander: Annotated[Count, Field(ge=10)] = 100,
@@ -86,7 +87,7 @@ class AutoAgent(Agent):
 
     def act(self, state: Tensor, rng: Generator | None) -> bool:
         planner = self.planner
-        self.start.numpy()[:] = self._joined(state)
+        self.start.numpy()[:] = self._joined(state, SOBER_BELIEF if rng is None else BELIEF)
         if due := planner.compiled("arrived")():
             via_point, samples = self._decide() if rng is None else self._explore(rng)
             planner.compiled("begin")(float(samples))
@@ -102,12 +103,12 @@ class AutoAgent(Agent):
         self.act(state, None)
 
     def learn(self, state: Tensor, outcome: Outcome, over: bool) -> None:
-        end = self._joined(state)
+        end = self._joined(state, BELIEF)
         if not abs(outcome.reward) < LARGEST:
             raise ValueError(f"reward is not finite, or is beyond {LARGEST:g}")
         self.memory.add(self.start.numpy(), end, outcome.reward, first=self.age == 1, terminal=outcome.terminated)
 
-    def _joined(self, state: Tensor) -> np.ndarray:
+    def _joined(self, state: Tensor, belief: float) -> np.ndarray:
         """The observation with the action that led to it, as the memory holds them.
 
         Noisy sensors are filtered. Otherwise each action would tell of the noise that prompted it, and the model would
@@ -125,7 +126,7 @@ class AutoAgent(Agent):
         if self.filters and self.age:
             before, action = scales.standard(self.start.numpy())[None], joined[None, scales.features :]
             expected = self.learner.model(before, action, np.ones((1, 1), "f4")).state[0]
-            joined += BELIEF * (expected - scales.standard(joined)) * scales.spread.numpy()
+            joined += belief * (expected - scales.standard(joined)) * scales.spread.numpy()
         return joined
 
     def _decide(self, curiosity: float = 0.0, draw: int = 0) -> tuple[np.ndarray, int]:
@@ -145,9 +146,11 @@ class AutoAgent(Agent):
             return noise.clip(-1, 1), int(rng.integers(1, 17))
         via_point, samples = self._decide(CURIOSITY * self.daring, self.seed)
         change = np.square(via_point - self.start.numpy()[-len(noise) :]).mean() * (pace / samples) ** 2
-        learner.change += (1 - self.daring) * samples / (4 * MOOD * pace) * (float(change) - learner.change)
-        self.noise = self.daring * (NOISE * math.sqrt(learner.change) + LEAST_NOISE)
-        self.noise += KNOCK * self.daring**4 * (self.age > STALE * pace)
+        sober = (1 - self.daring) ** 12  # otherwise the change is mostly the undoing of noise
+        learner.change += sober * samples / (2 * MOOD * pace) * (float(change) - learner.change)
+        self.noise = self.daring * math.hypot(NOISE * math.sqrt(learner.change), LEAST_NOISE)
+        if self.age > STALE * pace:
+            self.noise, learner.lasts = self.noise + KNOCK * self.daring**4, True
         if rng.random() < samples / (MOOD * pace):
             self.daring = rng.random() ** 2
         return (via_point + self.noise * noise).clip(-1, 1), samples

@@ -18,6 +18,12 @@ def close_up(feature: Any, centre: Any, gain: Any) -> Any:
 
 
 @inline
+def astray(feature: Any, centre: Any, gain: Any) -> Any:
+    """A feature's squared distance from where rewards are best. It counts less, the closer they hold it there."""
+    return (feature - centre) ** 2 / (1 + gain * gain)
+
+
+@inline
 def moments(action: Any, via_point: Any, samples: Any) -> tuple[Any, Any]:
     """The mean and the slope of a sampled straight line. Its curvature is zero."""
     half, inverse = (via_point - action) / 2, 1 / samples
@@ -52,6 +58,7 @@ class Stage(NamedTuple):
     ended: float
     can_end: bool
     stiffness: float
+    homing: float
     curiosity: float
 
 
@@ -80,8 +87,10 @@ def _play(stage: Any, here: Any, points: Any, samples: Any, actors_noise: Any, t
         for i in range(chains):
             for k in range(size):
                 x[i, k] = sight[i, k] = here[i, k]
+            homing = weight[i] * stage.homing * (1 - stage.discount ** samples[j, i])
             for k in range(features):
                 x[i, size + k] = sight[i, size + k] = close_up(here[i, k], stage.focus[0, k], stage.focus[1, k])
+                total[i] -= homing * astray(here[i, k], stage.focus[0, k], stage.focus[1, k])
         advice = _run(stage.actor, sight, actions)[0]
         for i in range(chains):
             feedback = min(1.0, stage.pace / samples[j, i]) * (samples[0, i] == samples[0, 0])

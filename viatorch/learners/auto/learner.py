@@ -5,9 +5,9 @@ from numpy.random import Generator
 
 from viatorch.checks import Count, NonNegative, checked
 from viatorch.jit import Compilable, Scalar
-from viatorch.kernels.segments import Stage, backup
+from viatorch.kernels.segments import Stage, astray, backup
 from viatorch.learners.auto.memory import GOES_ON, WindowMemory, Windows
-from viatorch.learners.auto.networks import Array
+from viatorch.learners.auto.networks import Array, like
 from viatorch.learners.auto.parts import LONGEST, SegmentActor, SegmentCritic, SegmentModel, recorded
 from viatorch.learners.auto.scales import Scales
 
@@ -17,7 +17,8 @@ MODEL_LR, CRITIC_LR, ACTOR_LR = 6e-3, 2e-3, 2e-3  # at first
 EASING = 5000  # the rates fall as (1 + updates / EASING) ** -0.5
 DREAM_NOISE, JITTER = 0.6, 0.9  # the largest noise on a dream's via-points, and on the state that it starts from
 DREAM_ON, TRUST = 0.9, 0.1  # a dream goes on with this chance, while the model's doubt is below TRUST
-CALM = 0.03  # a change of the action a pace that is too small to be worth reducing
+CALM = 0.042  # a change of the action a sample that is too small to be worth reducing
+HOMING = 0.1  # the share of `scales.standing` that a drift of one spread in every free feature costs
 PULL = 0.03  # on the actor's outputs, which would otherwise saturate for good
 
 
@@ -37,6 +38,7 @@ class SegmentLearner(Compilable):
         self.model, self.critic = SegmentModel(self.scales, width), SegmentCritic(self.scales, width)
         self.actor = SegmentActor(self.scales, width)
         self.change = Scalar(0.1)  # the policy's mean squared change of the action, at the rate of a whole pace
+        self.lasts = Scalar(False)  # whether episodes go on long enough for a slow drift to matter
 
     def stiffness(self) -> float:
         """The value lost to a squared change of 1 in one action, in one sample.
@@ -44,14 +46,24 @@ class SegmentLearner(Compilable):
         It is the slope of `roughness * log(change)`, so a task that needs quick actions pays no more than a calm one.
         """
         scales = self.scales
-        usual = (self.change + CALM**2) / scales.pace**2
-        return scales.standing * self.roughness * (1 - scales.discount()) / (usual * scales.actions)
+        usual = self.change / scales.pace**2 + CALM**2
+        weight = self.roughness * (1 - self.model.caution() / 2)  # an imprecise model needs corrections more
+        return scales.standing * weight * (1 - scales.discount()) / (usual * scales.actions)
+
+    def homing(self) -> float:
+        """The reward lost to one feature that is `astray` by 1. Without it, a balanced cart wanders into its walls.
+
+        It would only bias short episodes, and would hold an imprecise model to the first gait that it found.
+        """
+        return self.scales.standing * HOMING * self.lasts * (1 - self.model.caution()) / self.scales.features
 
     def value(self, state: Array, via_point: Array | None = None) -> Array:
-        """The critic's value, less the cost of the roughness. By default, of the actor's choice."""
-        via_point = self.actor(state) if via_point is None else via_point
-        gap = via_point - state[..., self.scales.features :]
-        return self.critic(state, via_point) - self.stiffness() / self.scales.pace * (gap * gap).sum(-1)
+        """The critic's value, less the costs of roughness and of straying. By default, of the actor's choice."""
+        scales, via_point = self.scales, self.actor(state) if via_point is None else via_point
+        gap = via_point - state[..., scales.features :]
+        far = astray(state[..., : scales.features], *like(state, scales.focus))
+        straying = self.homing() * (1 - scales.discount() ** scales.pace) * far.sum(-1)
+        return self.critic(state, via_point) - self.stiffness() / scales.pace * (gap * gap).sum(-1) - straying
 
     def stage(self, curiosity: float) -> Stage:
         """The learner as the search's kernel takes it."""
@@ -59,7 +71,7 @@ class SegmentLearner(Compilable):
         nets = ((net.array(), net.width, net.depth) for net in (self.actor.net, self.model.net))
         arrays = (buffer.numpy() for buffer in (scales.focus, scales.speed, scales.box))
         rewards = scales.discount(), scales.scatter, scales.ended(), scales.can_end
-        return Stage._make([*nets, *arrays, scales.pace, *rewards, self.stiffness(), float(curiosity)])
+        return Stage._make([*nets, *arrays, scales.pace, *rewards, self.stiffness(), self.homing(), float(curiosity)])
 
     def learn(self, memory: WindowMemory, updates: int, rng: Generator) -> float:
         """Returns the sum of the updates' mean TD errors, as rewards a sample."""

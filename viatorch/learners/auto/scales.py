@@ -10,6 +10,7 @@ from viatorch.learners.auto.memory import TERMINAL, WindowMemory
 from viatorch.learners.auto.networks import Array, library, like
 
 STRIDE = 0.35  # a pace is the time in which a typical feature moves by this share of its spread
+SHORT = 1 / 6  # of a sample: a pace may fall short by so much, since one that is too long costs more
 SLOWEST = 64  # the longest pace, in samples
 NOISY = 0.7  # a feature's jitter is 0.77 for white noise, and less for motion
 PATIENCE = 5000  # paces for which rewards that only charge for the action are ignored
@@ -30,7 +31,7 @@ def find_pace(memory: WindowMemory) -> int:
         shares = np.minimum(moves / np.maximum(spread, 1e-30), 1)
         if lag == 1:
             counts = (moves > 0) & ~((shares == 1) & (_jitters(memory) > NOISY))
-        if not counts.any() or np.mean(shares[counts] ** 2) >= STRIDE**2:
+        if not counts.any() or np.mean(shares[counts] ** 2) >= (STRIDE * lag / (lag + SHORT)) ** 2:
             break
     return lag
 
