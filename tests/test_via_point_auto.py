@@ -195,14 +195,15 @@ def test_the_parts_work_alone_in_torch(trained):
 @pytest.mark.parametrize("can_end", [False, True])
 def test_the_search_plays_chains_as_the_torch_modules_do(trained, can_end):
     learner, rng = copy.deepcopy(trained.learner), np.random.default_rng(0)
-    scales, scales.can_end, learner.lasts, learner.model.error = learner.scales, can_end, can_end, 0.0
+    scales, scales.can_end, learner.lasts, learner.model.error = learner.scales, can_end, can_end, 0.02 * can_end
     assert (learner.homing() > 0) == can_end
-    state, noise = (rng.uniform(-1, 1, shape).astype("f4") for shape in ((4, 3), (3, 4, 1)))
+    state, noise = (rng.uniform(-1, 1, shape).astype("f4") for shape in (3, (3, 4, 1)))
     samples, points = rng.integers(1, 9, (3, 4)).astype("f4"), np.zeros_like(noise)
-    here, total, weight = state.copy(), np.zeros(4), np.ones(4)
-    segments.play(learner.stage(0.5), here, points, samples, noise, total, weight)
+    total, stage = np.zeros(4), learner.stage(0.5)
+    segments.play(stage, state, points, samples, noise, total)
 
-    state, earned, fade = torch.from_numpy(state), 0, 1
+    state, earned, fade = torch.from_numpy(state).expand(4, 3), 0, 1
+    opinion = learner.value(state, torch.from_numpy(points[0]))
     for via_point, length, shift in zip(*map(torch.from_numpy, (points, samples, noise)), strict=True):
         torch.testing.assert_close(via_point[1::2], (learner.actor(state) + shift)[1::2].clip(-1, 1), atol=1e-4, rtol=0)
         rough = learner.stiffness() * (via_point - state[:, 2:])[:, 0] ** 2 / length
@@ -211,8 +212,9 @@ def test_the_search_plays_chains_as_the_torch_modules_do(trained, can_end):
         kept = scales.discount() ** length
         gain = (1 - kept) * (reward - far) + kept * (ending * scales.ended() + (1 - ending) * 0.5 * doubt.clip(max=0.3))
         earned, fade = earned + fade * (gain - rough), fade * kept * (1 - ending)
-    for got, expected in (here, state), (total, earned), (weight, fade):
-        np.testing.assert_allclose(got, expected.detach(), atol=1e-4)
+    assert stage.blend == pytest.approx(0.25 * can_end)
+    expected = (earned + fade * learner.value(state)).lerp(opinion, stage.blend)
+    np.testing.assert_allclose(total, expected.detach(), atol=1e-5)
 
 
 def test_only_long_episodes_pay_for_straying(trained):

@@ -100,8 +100,10 @@ class Compilable(nn.Module):
         super().__init__()
 
     def __getattr__(self, name: str) -> Any:
-        if (tensor := self.__dict__.get("_buffers", {}).get(name)) is None:
-            return super().__getattr__(name)
+        own = self.__dict__
+        if (tensor := own.get("_buffers", {}).get(name)) is None:
+            modules = own.get("_modules", {})  # asked here, since Module's own search takes twice as long
+            return modules[name] if name in modules else super().__getattr__(name)
         return tensor.item() if name in self._scalars else tensor
 
     def __setattr__(self, name: str, value: Any) -> None:

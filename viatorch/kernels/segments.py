@@ -49,6 +49,8 @@ class Stage(NamedTuple):
 
     actor: tuple[np.ndarray, int, int]
     model: tuple[np.ndarray, int, int]
+    critic: tuple[np.ndarray, int, int]
+    limits: tuple[float, float, float]
     focus: np.ndarray
     speed: np.ndarray
     box: np.ndarray
@@ -59,6 +61,7 @@ class Stage(NamedTuple):
     can_end: bool
     stiffness: float
     homing: float
+    blend: float
     curiosity: float
 
 
@@ -72,38 +75,79 @@ def _run(net: Any, x: Any, outputs: int) -> Any:
     return out
 
 
-def _play(stage: Any, here: Any, points: Any, samples: Any, actors_noise: Any, total: Any, weight: Any) -> None:
-    """Move `here` (chains, state) along `points` (segments, chains, actions), which become what was played.
+@extending.register_jitable(no_cfunc_wrapper=True)
+def _see(stage: Any, here: Any) -> Any:
+    """The actor's input: each state, and its close-ups."""
+    chains, size = here.shape
+    sight = np.empty((chains, size + len(stage.speed)), np.float32)
+    for i in range(chains):
+        for k in range(size):
+            sight[i, k] = here[i, k]
+        for k in range(len(stage.speed)):
+            sight[i, size + k] = close_up(here[i, k], stage.focus[0, k], stage.focus[1, k])
+    return sight
 
-    `total` gains what each chain earns, and `weight` fades. A chain that strays from the first gets the actor's
+
+@extending.register_jitable(no_cfunc_wrapper=True)
+def _head_for(stage: Any, sight: Any, via: Any, samples: Any) -> tuple[Any, Any]:
+    """The model's or the critic's input for each segment, and what it pays for roughness and for straying."""
+    (chains, seen), actions, features = sight.shape, via.shape[1], len(stage.speed)
+    x, costs = np.zeros((chains, seen + 3 * actions + 1), np.float32), np.empty(chains)
+    for i in range(chains):
+        rough = far = 0.0
+        for k in range(seen):
+            x[i, k] = sight[i, k]
+        for k in range(actions):
+            x[i, seen + k], x[i, seen + actions + k] = moments(sight[i, features + k], via[i, k], samples[i])
+            rough += (via[i, k] - sight[i, features + k]) ** 2
+        for k in range(features):
+            far += astray(sight[i, k], stage.focus[0, k], stage.focus[1, k])
+        x[i, -1] = np.log(samples[i] / stage.pace)
+        costs[i] = stage.stiffness * rough / samples[i] + stage.homing * (1 - stage.discount ** samples[i]) * far
+    return x, costs
+
+
+@extending.register_jitable(no_cfunc_wrapper=True)
+def _advise(stage: Any, sight: Any, actions: int) -> Any:
+    out, advice = _run(stage.actor, sight, actions), np.empty((len(sight), actions), np.float32)
+    for i in range(len(sight)):
+        for k in range(actions):
+            advice[i, k] = np.tanh(out[0, i, k])
+    return advice
+
+
+@extending.register_jitable(no_cfunc_wrapper=True)
+def _value(stage: Any, sight: Any, via: Any) -> Any:
+    x, values = _head_for(stage, sight, via, np.full(len(via), stage.pace, np.float32))
+    out, (low, high, offset) = _run(stage.critic, x, 1), stage.limits
+    for i in range(len(via)):
+        values[i] = low + (high - low) * (np.tanh(out[0, i, 0] + offset) + 1) / 2 - values[i]
+    return values
+
+
+def _play(stage: Any, state: Any, points: Any, samples: Any, actors_noise: Any, total: Any) -> None:
+    """Go from `state` along each chain of `points` (segments, chains, actions), which become what was played.
+
+    `total` gains what each chain earns, and the value of its end. A chain that strays from the first gets the actor's
     correction, without which an unstable plant would fall in nearly all. Unless `actors_noise` is empty, every other
     chain is the actor's own.
     """
     segments, chains, actions = points.shape
-    features, size = len(stage.speed), here.shape[1]
-    seen = size + features
-    sight, x = np.empty((chains, seen), np.float32), np.zeros((chains, seen + 3 * actions + 1), np.float32)
+    features, here, weight = len(stage.speed), np.empty((chains, len(state)), np.float32), np.ones(chains)
+    for i in range(chains):
+        for k in range(len(state)):
+            here[i, k] = state[k]
+    start = sight = _see(stage, here)
     for j in range(segments):
-        for i in range(chains):
-            for k in range(size):
-                x[i, k] = sight[i, k] = here[i, k]
-            homing = weight[i] * stage.homing * (1 - stage.discount ** samples[j, i])
-            for k in range(features):
-                x[i, size + k] = sight[i, size + k] = close_up(here[i, k], stage.focus[0, k], stage.focus[1, k])
-                total[i] -= homing * astray(here[i, k], stage.focus[0, k], stage.focus[1, k])
-        advice = _run(stage.actor, sight, actions)[0]
+        advice = _advise(stage, sight, actions)
         for i in range(chains):
             feedback = min(1.0, stage.pace / samples[j, i]) * (samples[0, i] == samples[0, 0])
             for k in range(actions):
-                advice[i, k] = np.tanh(advice[i, k])
                 via = points[j, i, k] + feedback * (advice[i, k] - advice[0, k])
                 if len(actors_noise) and i % 2:
                     via = advice[i, k] + actors_noise[j, i, k]
-                points[j, i, k] = via = min(max(via, -1.0), 1.0)
-                action, here[i, features + k] = here[i, features + k], via
-                x[i, seen + k], x[i, seen + actions + k] = moments(action, via, samples[j, i])
-                total[i] -= weight[i] * stage.stiffness * (via - action) ** 2 / samples[j, i]
-            x[i, -1] = np.log(samples[j, i] / stage.pace)
+                points[j, i, k] = here[i, features + k] = min(max(via, -1.0), 1.0)
+        x, costs = _head_for(stage, sight, points[j], samples[j])
         out = _run(stage.model, x, features + 2)
         for i in range(chains):
             one, other, doubt = out[0, i], out[1, i], 0.0
@@ -114,8 +158,14 @@ def _play(stage: Any, here: Any, points: Any, samples: Any, actors_noise: Any, t
             reward = (one[features] + other[features]) / 2 * stage.scatter
             ending = (np.tanh((one[features + 1] + other[features + 1]) / 2) + 1) / 2 if stage.can_end else 0.0
             gain, carry = backup(reward, ending, stage.discount ** samples[j, i], stage.ended)
-            total[i] += weight[i] * (gain + stage.curiosity * carry * min(doubt**0.5, MOST_DOUBT))
+            total[i] += weight[i] * (gain - costs[i] + stage.curiosity * carry * min(doubt**0.5, MOST_DOUBT))
             weight[i] *= carry
+        sight = _see(stage, here)
+    beyond = _value(stage, sight, _advise(stage, sight, actions))
+    opinion = _value(stage, start, points[0]) if stage.blend else total
+    for i in range(chains):
+        total[i] += weight[i] * beyond[i]
+        total[i] += stage.blend * (opinion[i] - total[i])
 
 
 play = kernel(_play, boundscheck=True)

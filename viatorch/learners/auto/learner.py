@@ -19,6 +19,7 @@ DREAM_NOISE, JITTER = 0.6, 0.9  # the largest noise on a dream's via-points, and
 DREAM_ON, TRUST = 0.9, 0.1  # a dream goes on with this chance, while the model's doubt is below TRUST
 CALM = 0.042  # a change of the action a sample that is too small to be worth reducing
 HOMING = 0.1  # the share of `scales.standing` that a drift of one spread in every free feature costs
+BLEND = 0.5  # at full caution, the weight in a search of the critic's own opinion of the first via-point
 PULL = 0.03  # on the actor's outputs, which would otherwise saturate for good
 
 
@@ -68,10 +69,11 @@ class SegmentLearner(Compilable):
     def stage(self, curiosity: float) -> Stage:
         """The learner as the search's kernel takes it."""
         scales = self.scales
-        nets = ((net.array(), net.width, net.depth) for net in (self.actor.net, self.model.net))
+        nets = ((net.array(), net.width, net.depth) for net in (self.actor.net, self.model.net, self.critic.net))
         arrays = (buffer.numpy() for buffer in (scales.focus, scales.speed, scales.box))
         rewards = scales.discount(), scales.scatter, scales.ended(), scales.can_end
-        return Stage._make([*nets, *arrays, scales.pace, *rewards, self.stiffness(), self.homing(), float(curiosity)])
+        weights = self.stiffness(), self.homing(), BLEND * self.model.caution(), float(curiosity)
+        return Stage._make([*nets, self.critic.limits(), *arrays, scales.pace, *rewards, *weights])
 
     def learn(self, memory: WindowMemory, updates: int, rng: Generator) -> float:
         """Returns the sum of the updates' mean TD errors, as rewards a sample."""

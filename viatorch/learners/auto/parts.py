@@ -131,22 +131,22 @@ class SegmentCritic(Compilable):
         return line(self.scales, state, via_point, library(state).full_like(state[..., :1], self.scales.pace))
 
     def forward(self, state: Array, via_point: Array) -> Array:
-        low, high = self._limits()
+        low, high, _ = self.limits()
         return low + (high - low) * self._share(self.net(self.inputs(state, via_point))[0, ..., 0])
 
-    def _limits(self) -> tuple[float, float]:
-        low, high = self.scales.limits.tolist()
-        return low - MARGIN[0], high + MARGIN[1]
+    def limits(self) -> tuple[float, float, float]:
+        """The least and the greatest value, and the offset that makes an output of 0 the mean reward."""
+        least, greatest = self.scales.limits.tolist()
+        low, high = least - MARGIN[0], greatest + MARGIN[1]
+        return low, high, math.log(-low / high) / 2
 
     def _share(self, out: Array) -> Array:
-        """An output of 0 is the mean reward."""
-        low, high = self._limits()
-        return (library(out).tanh(out + math.log(-low / high) / 2) + 1) / 2
+        return (library(out).tanh(out + self.limits()[2]) + 1) / 2
 
     def update(self, inputs: np.ndarray, wanted: np.ndarray, lr: float) -> float:
         """One step towards the mean of what is `wanted`. Returns the mean size of the error."""
         done = self.net.run(inputs, to_descend=True)
-        share, (low, high) = self._share(done.out), self._limits()
+        share, (low, high, _) = self._share(done.out), self.limits()
         miss = share - ((wanted[:, None] - low) / (high - low)).clip(0, 1)
         self.net.descend(done, miss / np.sqrt(share * (1 - share) + 1e-3) / len(inputs), lr)
         return (high - low) * float(abs(miss).mean())
@@ -154,7 +154,7 @@ class SegmentCritic(Compilable):
     def slope(self, state: np.ndarray, via_point: np.ndarray) -> np.ndarray:
         """Of the value, by the via-point."""
         done, pace, actions = self.net.run(self.inputs(state, via_point)), self.scales.pace, self.scales.actions
-        share, (low, high) = self._share(done.out), self._limits()
+        share, (low, high, _) = self._share(done.out), self.limits()
         by_out = 2 * (high - low) * share * (1 - share)
         by_moment = self.net.slopes(done, by_out, by_weight=False)[:, -3 * actions - 1 :]
         return (by_moment[:, :actions] * (1 + 1 / pace) + by_moment[:, actions : 2 * actions] * (1 - pace**-2)) / 2

@@ -11,7 +11,7 @@ from torch import nn
 
 from viatorch.checks import Count, NonNegative, checked
 from viatorch.jit import Compilable
-from viatorch.kernels.segments import Stage, play
+from viatorch.kernels.segments import play
 from viatorch.learners.auto.learner import CALM, SegmentLearner
 from viatorch.learners.auto.parts import LONGEST
 from viatorch.learners.auto.scales import SLOWEST
@@ -22,9 +22,9 @@ ROUNDS, CANDIDATES, ELITE = 2, 48, 6
 FIRSTS = 0.25, 0.5, 0.75, 1, 1.5, 2, 3, LONGEST  # the durations that the first segment may have, in paces
 DRAWS = 61  # sets of noise, used in turn
 WIDEST, FINEST = 1.2, 0.15  # the noise's size is log-uniform, down to FINEST of the policy's own change
+FINENESS = np.arange(CANDIDATES, dtype="f4")[:, None] // 2 * 0.618 % 1  # of each pair of candidates, from 0 to 1
 SHRINK = 0.4  # of the noise, from one round to the next
 RISK = 0.5  # what each further pace without feedback costs, as a share of the gap between the elite's first and last
-BLEND = 0.5  # at full caution, the weight of the critic's own opinion of the first via-point
 
 Interval = Annotated[Count, Field(le=SLOWEST)] | None
 
@@ -33,6 +33,7 @@ class Schedules(NamedTuple):
     """The ways to cut the horizon into segments: one for each duration that the first may have."""
 
     knots: np.ndarray  # (schedules, segments + 1), in samples from now
+    lengths: np.ndarray  # (segments, schedules), in samples
     curves: np.ndarray  # (schedules, samples + 1, segments + 1): from the action at the knots to that at each sample
     usual: int  # the schedule whose first segment is nearest to one pace
 
@@ -46,7 +47,8 @@ def schedules(pace: int, longest: int, interval: int | None) -> Schedules:
     spare = (horizon - firsts[:, None] - later[-1]) * (later / later[-1]) ** 1.3
     knots = np.pad(firsts[:, None] + later + spare.round().astype(int), [(0, 0), (1, 0)])
     curves = [[np.interp(np.arange(horizon + 1), row, unit) for unit in np.eye(segments + 1)] for row in knots]
-    return Schedules(knots, np.array(curves, "f4").transpose(0, 2, 1).copy(), int(abs(firsts - pace).argmin()))
+    lengths, usual = np.diff(knots).T.astype("f4", "C"), int(abs(firsts - pace).argmin())
+    return Schedules(knots, lengths, np.array(curves, "f4").transpose(0, 2, 1).copy(), usual)
 
 
 class ViaPointSearch(Compilable):
@@ -83,46 +85,31 @@ class ViaPointSearch(Compilable):
         if state.shape != (scales.features + actions,) or actions != scales.actions:
             raise ValueError(f"a state of shape {state.shape} and {actions} actions do not fit this learner")
         stage, pace, stake = learner.stage(curiosity), scales.pace, 0.0
-        knots, curves, best = schedules(pace, learner.model.trusted(), self.interval)
-        plan, action = self.plan.numpy()[: curves.shape[1]], state[None, scales.features :]
+        knots, lengths, curves, best = schedules(pace, learner.model.trusted(), self.interval)
+        plan, state, draws = self.plan.numpy()[: curves.shape[1]], state.astype("f4"), self.noise.numpy()
+        fees = -scales.standing * self.price * (1 - stage.discount) * pace**2 / lengths[0].astype(float)
+        blind = RISK * np.maximum(lengths[0] / pace - 1, 0)
         finest = FINEST * math.sqrt(learner.change + CALM**2) / WIDEST
-        leader, sizes = None, WIDEST * finest ** (np.arange(CANDIDATES, dtype="f4")[:, None] // 2 * 0.618 % 1)
+        leader, sizes = None, WIDEST * finest**FINENESS
         for round_ in range(ROUNDS):
-            noise = self.noise.numpy()[(draw * ROUNDS + round_) % DRAWS, : knots.shape[1] - 1] * sizes * SHRINK**round_
+            noise = draws[(draw * ROUNDS + round_) % DRAWS, : len(lengths)] * (sizes * SHRINK**round_)
             which = np.full(CANDIDATES, best)
             if round_:
                 which[CANDIDATES // 2 :] = (np.arange(CANDIDATES // 2) + draw) % len(knots)
             points = np.add(plan[knots[which, 1:].T], noise, order="C").clip(-1, 1)
             if round_:
                 points[:, 1] = leader
-            samples = np.diff(knots[which]).T.astype("f4", "C")
-            worth = self._worth(learner, stage, state, points, samples, noise[:0] if round_ else noise)
-            worth -= RISK * stake * np.maximum(samples[0] / pace - 1, 0)
-            elite = np.argsort(-worth, kind="stable")[:ELITE]
+            worth = fees[which]
+            play(stage, state, points, lengths.take(which, 1), noise[:0] if round_ else noise, worth)
+            worth -= stake * blind[which]
+            elite = (-worth).argsort(kind="stable")[:ELITE]
             best, leader, behind = which[elite[0]], points[:, elite[0]], worth[elite[0]] - worth[elite]
             stake = behind[-1] + 1e-12
-            shares = np.exp(-2.5 * behind / stake) * (which[elite] == best)
-            chain = (shares / shares.sum()) @ points[:, elite] if round_ else leader
-            plan[:] = curves[best] @ np.concatenate([action, chain])
+            chain = leader
+            if round_:
+                shares = np.exp(-2.5 * behind / stake) * (which[elite] == best)
+                chain = (shares / shares.sum()) @ points[:, elite]
+            plan[:] = curves[best] @ np.concatenate([state[None, -actions:], chain])
         first = int(knots[best, 1])
         plan[:-first], plan[-first:] = plan[first:].copy(), plan[-1]
         return chain[0], first
-
-    def _worth(
-        self,
-        learner: SegmentLearner,
-        stage: Stage,
-        state: np.ndarray,
-        points: np.ndarray,
-        samples: np.ndarray,
-        actors_noise: np.ndarray,
-    ) -> np.ndarray:
-        """The value of each chain in `points` (segments, chains, actions), as `play` leaves them."""
-        total = -learner.scales.standing * self.price * (1 - stage.discount) * stage.pace**2 / samples[0].astype(float)
-        start = np.tile(state.astype("f4"), (len(total), 1))
-        here, weight = start.copy(), np.ones_like(total)
-        play(stage, here, points, samples, actors_noise, total, weight)
-        total += weight * learner.value(here)
-        if blend := BLEND * learner.model.caution():
-            total += blend * (learner.value(start, points[0]) - total)
-        return total
