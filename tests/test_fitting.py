@@ -343,6 +343,12 @@ def test_a_tolerance_below_the_rounding_of_the_dtype_is_refused():
         fit_via_points(t, x, 1e-16)
 
 
+def test_a_bare_column_is_told_how_to_become_a_table():
+    t, x = stroke()
+    with pytest.raises(ValueError, match=r"for one column, pass x\[:, None\]"):
+        fit_via_points(t, x[:, 0], 2)
+
+
 def test_time_that_runs_backwards_is_refused_by_its_row():
     t, x = stroke()
     t[17] = t[16] - 0.02
