@@ -60,11 +60,14 @@ class SegmentLearner(Compilable):
 
     def value(self, state: Array, via_point: Array | None = None) -> Array:
         """The critic's value, less the costs of roughness and of straying. By default, of the actor's choice."""
-        scales, via_point = self.scales, self.actor(state) if via_point is None else via_point
-        gap = via_point - state[..., scales.features :]
-        far = astray(state[..., : scales.features], *like(state, scales.focus))
-        straying = self.homing() * (1 - scales.discount() ** scales.pace) * far.sum(-1)
-        return self.critic(state, via_point) - self.stiffness() / scales.pace * (gap * gap).sum(-1) - straying
+        scales, state = self.scales, self.scales.inputs(state)
+        via_point = self.actor(state) if via_point is None else via_point
+        gap = via_point - scales.action(state)
+        value = self.critic(state, via_point) - self.stiffness() / scales.pace * (gap * gap).sum(-1)
+        if homing := self.homing():
+            far = astray(state[..., : scales.features], *like(state, scales.focus))
+            value = value - homing * (1 - scales.discount() ** scales.pace) * far.sum(-1)
+        return value
 
     def stage(self, curiosity: float) -> Stage:
         """The learner as the search's kernel takes it."""
@@ -97,11 +100,11 @@ class SegmentLearner(Compilable):
             batch = [part[i * REAL : (i + 1) * REAL] for part in real]
             dreamt, goes_on = self._dream(dream, rng)
             fresh = batch[0] + _noise(batch[0], JITTER * (1 - caution), rng)  # the model generalises before the critic
-            dream = np.where(goes_on[:, None], dreamt[2], fresh)
-            start, inputs, end, gain, carry = map(np.concatenate, zip(batch, dreamt, strict=True))
+            dream = np.where(goes_on[:, None], dreamt[1], fresh)
+            inputs, end, gain, carry = map(np.concatenate, zip(batch[1:], dreamt, strict=True))
             errors += self.critic.update(inputs, gain + carry * self.value(end), CRITIC_LR * ease)
             if steps % 2:
-                self._improve_actor(start[::2], ACTOR_LR * ease)
+                self._improve_actor(inputs[::2, : self.actor.net.inputs], ACTOR_LR * ease)
         return errors * scales.unit
 
     def _draw(
@@ -132,18 +135,20 @@ class SegmentLearner(Compilable):
 
     def _dream(self, start: np.ndarray, rng: Generator) -> tuple[list[np.ndarray], np.ndarray]:
         """The actor's segments, with noise, played on the model; and which of them to go on from."""
-        pace, via_point = self.scales.pace, self.actor(start)
+        pace, start = self.scales.pace, self.scales.inputs(start)
+        via_point = self.actor(start)
         via_point = (via_point + _noise(via_point, DREAM_NOISE, rng)).clip(-1, 1)
-        end, reward, ending, doubt = self.model(start, via_point, np.full((len(start), 1), pace, "f4"))
+        inputs = self.critic.inputs(start, via_point)
+        end, reward, ending, doubt = self.model.predict(inputs, via_point, np.full((1, 1), pace, "f4"))
         worth = backup(reward, ending, self.scales.discount() ** pace, self.scales.ended())
         goes_on = rng.random(len(start)) < DREAM_ON * (1 - ending) * (doubt < TRUST)
-        return [start, self.critic.inputs(start, via_point), end, *worth], goes_on
+        return [inputs, end, *worth], goes_on
 
     def _improve_actor(self, state: np.ndarray, lr: float) -> None:
         """One step up the critic's slope, scaled so that the steepest states do not drown the rest."""
         done = self.actor.net.run(self.scales.inputs(state), to_descend=True)
         via_point = np.tanh(done.out[0])
-        gap = via_point - state[:, self.scales.features :]
+        gap = via_point - self.scales.action(state)
         slope = 2 * self.stiffness() / self.scales.pace * gap - self.critic.slope(state, via_point)
         size = np.sqrt(np.mean(slope * slope, 1, keepdims=True))
         slope /= (size + size.mean()) / 2 + 1e-12

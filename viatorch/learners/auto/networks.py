@@ -109,7 +109,7 @@ class Networks(Compilable):
             raise ValueError("the pass is another network's")
         full = np.zeros((self.copies, rows, self.shapes[-1][1]), np.float32)
         full[..., : self.outputs] = slope
-        to_weight = np.zeros((self.copies * by_weight, self.size), np.float32)
+        to_weight = np.empty((self.copies * by_weight, self.size), np.float32)
         to_x = np.empty((self.copies * (not by_weight), rows, dense.padded(self.inputs)), np.float32)
         dense.backward(*done[1:], full, to_weight, to_x)
         return to_weight if by_weight else to_x.sum(0)[:, : self.inputs]

@@ -24,7 +24,7 @@ MARGIN = 0.03, 0.002  # of the critic's values, below the least reward and above
 
 def line(scales: Scales, state: Array, via_point: Array, samples: Array) -> Array:
     """The networks' input for a straight line from the state's action to `via_point`. `samples` is (..., 1)."""
-    mean, slope = moments(state[..., scales.features :], via_point, samples)
+    mean, slope = moments(scales.action(state), via_point, samples)
     return scales.inputs(state, mean, slope, 0 * slope, library(state).log(samples / scales.pace))
 
 
@@ -70,11 +70,15 @@ class SegmentModel(Compilable):
         return reach(like(samples, self.scales.speed), samples)
 
     def forward(self, state: Array, via_point: Array, samples: Array) -> Prediction:
-        xp, scales, features = library(state), self.scales, self.scales.features
-        one, other = self.net(line(scales, state, via_point, samples))
+        return self.predict(line(self.scales, state, via_point, samples), via_point, samples)
+
+    def predict(self, inputs: Array, via_point: Array, samples: Array) -> Prediction:
+        """`forward`, from the segment's `line`."""
+        xp, scales, features = library(inputs), self.scales, self.scales.features
+        one, other = self.net(inputs)
         mean, far = (one + other) / 2, self.reach(samples)
-        low, high = like(state, scales.box)  # a search would exploit whatever lies outside the data
-        end = xp.minimum(xp.maximum(state[..., :features] + mean[..., :features] * far, low), high)
+        low, high = like(inputs, scales.box)  # a search would exploit whatever lies outside the data
+        end = xp.minimum(xp.maximum(inputs[..., :features] + mean[..., :features] * far, low), high)
         gap = (one - other)[..., :features] * far
         ending = (xp.tanh(mean[..., -1]) + 1) * (0.5 * scales.can_end)
         doubt = ((gap * gap).sum(-1) / features + 1e-12) ** 0.5

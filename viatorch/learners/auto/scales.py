@@ -105,9 +105,14 @@ class Scales(Compilable):
         """A network's input: the state, a close-up of each feature where rewards are best, and `others`.
 
         A feature's spread is that of its failures. Without close-ups, a runner that once fell cannot see itself lean.
+        A state that has its close-ups already keeps them, so parts that take the same state can share that work.
         """
-        near = close_up(state[..., : self.features], *like(state, self.focus))
-        return library(state).concatenate([state, near, *others], -1)
+        if state.shape[-1] == self.features + self.actions:
+            others = close_up(state[..., : self.features], *like(state, self.focus)), *others
+        return library(state).concatenate([state, *others], -1) if others else state
+
+    def action(self, state: Array) -> Array:
+        return state[..., self.features : self.features + self.actions]
 
     def discount(self) -> float:
         """Of one sample."""
