@@ -59,8 +59,8 @@ def main(picture: Path, steps: int = 400) -> tuple[float, float]:
         figure.subplots(1, 2), ("The network", "One shape, moved"), (learned, moved), strict=True
     ):
         errors.append(float((paths - teacher).square().sum(-1).mean().sqrt()))
-        axes.plot(*teacher.permute(2, 1, 0), color="lightgray", linewidth=4)
-        axes.plot(*paths.permute(2, 1, 0), linewidth=1)
+        axes.plot(*teacher.numpy().T, color="lightgray", linewidth=4)
+        axes.plot(*paths.numpy().T, linewidth=1)
         axes.set(
             aspect="equal", xlabel="x (m)", ylabel="y (m)", title=f"{name}: {1000 * errors[-1]:.0f} mm from the teacher"
         )

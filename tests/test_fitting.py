@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.integrate import trapezoid
 from scipy.interpolate import make_lsq_spline
 from scipy.optimize import least_squares
 from support import ROOT
@@ -98,7 +99,7 @@ def test_no_acceleration_is_invented_at_the_ends_of_a_noisy_circle(seed):
 @pytest.mark.parametrize("cut", [0, 0.06])  # where the speed is 5% of its peak
 def test_a_cut_or_noisy_reach_keeps_its_jerk_cost(cut, noise, tolerance):
     s = np.linspace(cut, 1 - cut, 200)
-    truth = 0.25 * np.trapezoid((60 - 360 * s + 360 * s**2) ** 2, s)
+    truth = 0.25 * trapezoid((60 - 360 * s + 360 * s**2) ** 2, s)
     for seed in range(5):
         path = fit_via_points(s, reach(s) + np.random.default_rng(seed).normal(0, noise, (200, 2)), tolerance)
         assert 0.7 < path.jerk_cost() / truth < 1.4
